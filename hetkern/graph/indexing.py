@@ -1,0 +1,76 @@
+"""Index arithmetic that graph building shares."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hetkern.backend import why_unusable
+
+MAX_NODES = 2**31 - 1
+# Keys sorted in one call. Torch sorts fewer than 2^31, and needs about 32 bytes for each.
+SORT_CHUNK = 1 << 27
+
+
+def check_integers(name: str, value: Tensor | np.ndarray, dims: int) -> Tensor:
+    """The argument as a dense int32 or int64 tensor of that many dimensions, or an error that names it."""
+    if isinstance(value, np.ndarray):
+        value = torch.tensor(value.copy())
+    if not isinstance(value, Tensor) or value.layout != torch.strided:
+        came = value.layout if isinstance(value, Tensor) else type(value).__name__
+        raise TypeError(f"{name} must be a dense tensor of integers, got {came}")
+    if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
+        raise TypeError(f"{name} must have an integer dtype, got {value.dtype}")
+    if value.dim() != dims:
+        raise ValueError(f"{name} must have {dims} dimension(s), got shape {list(value.shape)}")
+    return value if value.dtype in (torch.int32, torch.int64) else value.long()
+
+
+def check_ids(ids: Tensor, counts: dict[str, int]) -> None:
+    """Raises IndexError unless row k of `ids` lies in [0, count k). The keys say what the rows hold."""
+    if ids.numel():
+        extremes = torch.stack([ids.amin(1), ids.amax(1)], 1).tolist()
+        for (what, count), (low, high) in zip(counts.items(), extremes, strict=True):
+            if low < 0 or high >= count:
+                raise IndexError(f"{what} is out of range: got {low if low < 0 else high} for {count} nodes")
+
+
+def offsets(counts: Tensor) -> Tensor:
+    """int64 [n + 1]: where each of n runs starts, then their total."""
+    return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+
+
+def owners(ptr: Tensor, total: int) -> Tensor:
+    """int32 [total]: for each position, the run of `ptr` that holds it."""
+    runs = torch.arange(len(ptr) - 1, dtype=torch.int32, device=ptr.device)
+    return runs.repeat_interleave(ptr.diff(), output_size=total)
+
+
+def spans(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """The positions `starts[i] + arange(lengths[i])` of every i in turn, and the i of each."""
+    owner = torch.repeat_interleave(lengths)
+    shift = starts - (lengths.cumsum(0) - lengths)
+    return shift[owner].add_(torch.arange(len(owner), device=owner.device)), owner
+
+
+def group_by(keys: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+    """A stable sort of int32 keys in [0, groups): `order[ptr[k]:ptr[k + 1]]` lists where k stands."""
+    device, count = keys.device, len(keys)
+    position = torch.int32 if count < 2**31 else torch.int64
+    if device.type == "cpu" and why_unusable("cpu") is None:
+        ptr, order = keys.new_empty(groups + 1, dtype=torch.int64), keys.new_empty(count, dtype=position)
+        torch.ops.hetkern_cpu.group_by(keys.contiguous(), ptr, order)
+        return ptr, order
+    bounds = torch.arange(groups + 1, dtype=keys.dtype, device=device)
+    if count <= SORT_CHUNK:
+        ordered, order = keys.sort(stable=True)
+        return torch.searchsorted(ordered, bounds), order.to(position)
+    chunks = keys.split(SORT_CHUNK)
+    ptr = offsets(sum((chunk.bincount(minlength=groups) for chunk in chunks), bounds.new_zeros(groups).long()))
+    cursor, order = ptr[:-1].clone(), keys.new_empty(count, dtype=position)
+    for nth, chunk in enumerate(chunks):
+        ordered, local = chunk.sort(stable=True)
+        local_ptr = torch.searchsorted(ordered, bounds)
+        target = (cursor - local_ptr[:-1])[ordered] + torch.arange(len(chunk), device=device)
+        order[target] = (local + nth * SORT_CHUNK).to(position)
+        cursor += local_ptr.diff()
+    return ptr, order

@@ -1,0 +1,79 @@
+"""Cuts rows into segments of like length, so that the GPU's work is even whatever the degrees."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hetkern.graph.indexing import offsets, spans
+
+# Cutting stops once a GPU has this many segments to fill itself with, which also bounds the scratch.
+_ENOUGH_SEGMENTS = 1 << 17
+_SHORTEST_CUT = 128
+
+
+class Ranges(NamedTuple):
+    """Runs of `indices`, each of which belongs to one row."""
+
+    row: Tensor  # int32
+    start: Tensor  # int64
+    length: Tensor  # int64
+    salt: Tensor | None  # int32
+    entry: Tensor | None  # the biclique entry that a shared range stands for; negative for a row's own range
+
+
+class Schedule(NamedTuple):
+    """Segments, longest first. A row of several pieces gives each a scratch slot and is merged afterwards."""
+
+    row: Tensor  # int32 [segments]
+    start: Tensor  # int64 [segments]
+    length: Tensor  # int32 [segments]
+    slot: Tensor  # int32 [segments]; -1 where the segment is its whole row
+    salt: Tensor | None  # int32 [segments]
+    entry_slot: Tensor | None  # int32 [entries]: the same for each scanned biclique entry
+    cut_row: Tensor  # int32 [cut rows], those with most pieces first
+    cut_slot: Tensor  # int32 [cut rows]: the first of the row's slots
+    cut_pieces: Tensor  # int32 [cut rows]
+    slots: int
+
+
+def plan(ranges: Ranges, num_rows: int, num_edges: int, scan: bool) -> Schedule:
+    """The schedule for visiting `num_edges` edges. With `scan`, a shared range is one piece and no segment."""
+    row, start, length, salt, entry = ranges
+    # The square root balances a huge range's longest segment against the merge of its pieces.
+    chunk = length.float().sqrt().long().clamp_(min=max(_SHORTEST_CUT, num_edges // _ENOUGH_SEGMENTS))
+    pieces = (length + chunk - 1) // chunk
+    if scan and entry is not None:
+        pieces = torch.where(entry >= 0, 1, pieces)
+    per_row = pieces.new_zeros(num_rows).index_add_(0, row, pieces)
+    pieces += (per_row == 0)[row]  # an empty row is written too
+
+    nth, owner = spans(torch.zeros_like(pieces), pieces)
+    row, chunk = row[owner], ((length + pieces - 1) // pieces.clamp(min=1))[owner]
+    start, length = start[owner] + nth * chunk, torch.minimum(length[owner] - nth * chunk, chunk).int()
+    is_cut = per_row > 1
+    slot = torch.where(is_cut[row], is_cut[row].cumsum(0) - 1, -1).int()
+
+    # Among equal lengths, segments that read the same columns stand together and share cache lines.
+    order = torch.argsort(start - (length.long() << 40), stable=True)
+    entry_slot = None
+    if scan and entry is not None:
+        entry = entry[owner]
+        order, scanned = order[entry[order] < 0], entry >= 0
+        entry_slot = slot[scanned][entry[scanned].argsort()]
+
+    cut_row = is_cut.nonzero().flatten()
+    cut_ptr = offsets(per_row[cut_row])
+    cut_pieces, by_pieces = per_row[cut_row].sort(descending=True, stable=True)
+    return Schedule(
+        row[order],
+        start[order],
+        length[order],
+        slot[order],
+        None if salt is None else salt[owner[order]],
+        entry_slot,
+        cut_row[by_pieces].int(),
+        cut_ptr[by_pieces].int(),
+        cut_pieces.int(),
+        int(cut_ptr[-1]),
+    )

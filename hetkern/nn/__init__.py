@@ -1,0 +1,1 @@
+"""HAN, HetGNN and their layers."""

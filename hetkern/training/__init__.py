@@ -1,0 +1,1 @@
+"""Training loops, evaluation and the files of a run."""

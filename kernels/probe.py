@@ -1,0 +1,17 @@
+"""Finds out whether Triton can compile and launch a kernel on this machine."""
+
+import torch
+import triton
+import triton.language as tl
+
+from hetkern.backend import interpreting
+
+
+@triton.jit
+def probe_kernel(flag: tl.tensor) -> None:
+    tl.store(flag, 1)
+
+
+def probe() -> None:
+    """Raises whatever stops Triton from running."""
+    probe_kernel[(1,)](torch.empty(1, dtype=torch.int32, device="cpu" if interpreting() else "cuda"))
