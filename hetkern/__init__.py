@@ -5,12 +5,14 @@ from hetkern.backend import backends
 from hetkern.graph.adjacency import Adjacency
 from hetkern.graph.hetero import HeteroGraph
 from hetkern.ops.attention import attention
+from hetkern.ops.bilstm_mean import bilstm_mean
 
 __all__ = [
     "Adjacency",
     "HeteroGraph",
     "attention",
     "backends",
+    "bilstm_mean",
     "nn",
     "ops",
 ]
