@@ -1,0 +1,154 @@
+"""A graph as one .npz file of plain arrays. docs/data.md lists the keys."""
+
+import json
+import math
+import os
+import tokenize
+import zipfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hetkern.data.files import check_nodes, open_zip, reading, writing
+from hetkern.graph.fields import as_tensor
+from hetkern.graph.hetero import HeteroGraph, Split
+from hetkern.graph.indexing import check_integers
+
+VERSION = 1
+CSR_PARTS = ("indptr", "indices", "data", "shape")
+
+
+def write_npz(graph: HeteroGraph, path: str | os.PathLike[str]) -> None:
+    # The fastest level of compression comes close to the others on ids and features.
+    with writing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for key, array in _arrays(graph.to("cpu")).items():
+            name = "/".join(part.replace("%", "%25").replace("/", "%2F") for part in key)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_npz(path: Path) -> HeteroGraph:
+    with reading(path):
+        with open_zip(path) as archive:
+            arrays = {}
+            for member in archive.infolist():
+                name = member.filename.removesuffix(".npy")
+                key = tuple(part.replace("%2F", "/").replace("%25", "%") for part in name.split("/"))
+                with reading(name):
+                    arrays[key] = _read_array(archive, member)
+        return _graph(arrays)
+
+
+def _arrays(graph: HeteroGraph) -> dict[tuple[str, ...], np.ndarray]:
+    arrays: dict[tuple[str, ...], np.ndarray] = {}
+    for kind, count in graph.num_nodes.items():
+        check_nodes(kind, count)
+        arrays["num_nodes", kind] = np.array(count, dtype=np.int64)
+    for relation, edges in graph.edges.items():
+        arrays["edge", *relation] = edges.int().numpy()
+    for kind, x in graph.x.items():
+        if x.is_sparse_csr:
+            indptr = x.crow_indices().to(torch.int32 if len(x.values()) < 2**31 else torch.int64)
+            parts = indptr, x.col_indices().int(), x.values().detach(), torch.tensor(x.shape)
+            arrays |= {("x_csr", kind, name): part.numpy() for name, part in zip(CSR_PARTS, parts, strict=True)}
+        else:
+            arrays["x", kind] = x.detach().numpy()
+    for kind, y in graph.y.items():
+        arrays["y", kind] = y.int().numpy()
+    for name, split in graph.splits.items():
+        arrays |= {("split", name, part): nodes.int().numpy() for part, nodes in split._asdict().items()}
+    texts: dict[tuple[str, ...], Any] = {("ids", kind): ids.tolist() for kind, ids in graph.ids.items()}
+    texts |= {("classes", kind): names for kind, names in graph.classes.items()}
+    texts |= {("encoders",): graph.encoders} if graph.encoders else {}
+    if texts:
+        arrays["version",] = np.array(VERSION, dtype=np.int64)
+    return arrays | {key: np.frombuffer(json.dumps(value).encode(), np.uint8) for key, value in texts.items()}
+
+
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+    """Holds the header's claim against the member's size before numpy allocates for it."""
+    with archive.open(member) as file:
+        first = np.lib.format.read_magic(file) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+        try:
+            shape, _, dtype = read_header(file)
+        except (SyntaxError, tokenize.TokenError):
+            raise ValueError("the array's header is corrupt") from None
+        if dtype.hasobject:
+            raise ValueError("it holds pickled objects, which are never loaded; save plain arrays")
+        declared, held = math.prod(shape) * dtype.itemsize, member.file_size - file.tell()
+        if declared != held:
+            raise ValueError(f"the array is corrupt: shape {list(shape)} needs {declared:,} bytes, got {held:,}")
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def _graph(arrays: dict[tuple[str, ...], np.ndarray]) -> HeteroGraph:
+    version = arrays.pop(("version",), np.array(VERSION)).tolist()
+    if version != VERSION:
+        raise ValueError(f"the file has format version {version}, but this hetkern reads {VERSION}; upgrade it")
+    if not any(key[0] == "num_nodes" for key in arrays):
+        raise ValueError("the file is not a graph: it has no num_nodes/<type> key")
+    given: dict[str, dict[Any, Any]] = defaultdict(dict, edges={})
+    groups: dict[tuple[str, str], dict[str, np.ndarray]] = defaultdict(dict)
+    for key, array in arrays.items():
+        match key:
+            case ("num_nodes" | "x" | "y" as field, kind):
+                given[field][kind] = array
+            case ("edge", src, name, dst):
+                given["edges"][src, name, dst] = array
+            case ("x_csr" | "split" as field, name, part):
+                groups[field, name][part] = array
+            case ("ids" | "classes" as field, kind):
+                given[field][kind] = _json(f"{field}/{kind}", array, list)
+            case ("encoders",):
+                given["encoders"] = _json("encoders", array, dict)
+            case _:
+                raise ValueError(f"the key {'/'.join(key)!r} is no part of a graph file")
+    for (field, name), parts in groups.items():
+        with reading(f"{field}/{name}"):
+            if field == "split":
+                given["splits"][name] = _all_of(parts, Split._fields)
+            elif name in given["x"]:
+                raise ValueError("the type has dense features too")
+            else:
+                given["x"][name] = _csr(*_all_of(parts, CSR_PARTS))
+    graph = HeteroGraph(**given)
+    for kind, count in graph.num_nodes.items():
+        check_nodes(kind, count)
+    return graph
+
+
+def _all_of(parts: dict[str, np.ndarray], names: tuple[str, ...]) -> list[np.ndarray]:
+    if set(parts) != set(names):
+        raise ValueError(f"expected the keys {list(names)}, got {list(parts)}")
+    return [parts[name] for name in names]
+
+
+def _json(key: str, array: np.ndarray, expected: type) -> Any:
+    with reading(key):
+        value = json.loads(array.tobytes()) if array.dtype == np.uint8 else array.tolist()
+        if not isinstance(value, expected):
+            raise ValueError(f"expected a JSON {expected.__name__}, got {type(value).__name__}")
+        return value
+
+
+def _csr(*parts: np.ndarray) -> Tensor:
+    indptr, indices, data, shape = (as_tensor(name, part) for name, part in zip(CSR_PARTS, parts, strict=True))
+    indptr, indices = check_integers("indptr", indptr, 1).long(), check_integers("indices", indices, 1).long()
+    size = check_integers("shape", shape, 1).tolist()
+    if len(size) != 2 or min(size) < 0 or len(indptr) != size[0] + 1 or data.shape != indices.shape:
+        raise ValueError(f"shape {size} does not fit {len(indptr)} indptr, {len(indices)} indices, {data.numel()} data")
+    if indptr[0] != 0 or indptr[-1] != len(indices) or (indptr[1:] < indptr[:-1]).any():
+        raise ValueError(f"indptr must rise from 0 to len(indices) = {len(indices)}")
+    if ((indices < 0) | (indices >= size[1])).any():
+        raise ValueError(f"a column in indices is out of range for {size[1]} columns")
+    rows = torch.repeat_interleave(indptr.diff())
+    if ((indices.diff() > 0) | (rows.diff() > 0)).all():
+        return torch.sparse_csr_tensor(indptr, indices, data, size, check_invariants=False)
+    # SciPy allows a row's columns in any order, and torch does not.
+    return torch.sparse_coo_tensor(torch.stack([rows, indices]), data, size, check_invariants=False)
