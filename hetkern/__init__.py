@@ -1,7 +1,8 @@
 """Fused kernels for training the heterogeneous-graph models HAN and HetGNN."""
 
-from hetkern import nn, ops
+from hetkern import data, nn, ops
 from hetkern.backend import backends
+from hetkern.data import load
 from hetkern.graph.adjacency import Adjacency
 from hetkern.graph.hetero import HeteroGraph
 from hetkern.ops.attention import attention
@@ -13,6 +14,8 @@ __all__ = [
     "attention",
     "backends",
     "bilstm_mean",
+    "data",
+    "load",
     "nn",
     "ops",
 ]

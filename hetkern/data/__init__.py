@@ -1,6 +1,6 @@
 """Readers, and the built-in synthetic graphs."""
 
 from hetkern.data import synthetic
-from hetkern.data.load import load
+from hetkern.data.formats import load
 
 __all__ = ["load", "synthetic"]

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from hetkern.data.files import check_nodes, open_zip, reading, writing
-from hetkern.graph.fields import as_tensor
+from hetkern.graph.fields import as_tensor, quiet_sparse
 from hetkern.graph.hetero import HeteroGraph, Split
 from hetkern.graph.indexing import check_integers
 
@@ -137,6 +137,7 @@ def _json(key: str, array: np.ndarray, expected: type) -> Any:
         return value
 
 
+@quiet_sparse()
 def _csr(*parts: np.ndarray) -> Tensor:
     indptr, indices, data, shape = (as_tensor(name, part) for name, part in zip(CSR_PARTS, parts, strict=True))
     indptr, indices = check_integers("indptr", indptr, 1).long(), check_integers("indices", indices, 1).long()

@@ -1,8 +1,10 @@
 """Checks each field of a `HeteroGraph` and brings it to its one stored form."""
 
+import contextlib
 import operator
+import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,14 @@ from hetkern.graph.indexing import MAX_NODES, check_ids, check_integers
 # A model has weights for each feature and each class, so a wild count would exhaust memory far from its cause.
 MAX_WIDTH = 2**24
 MAX_CLASSES = 2**20
+
+
+@contextlib.contextmanager
+def quiet_sparse() -> Iterator[None]:
+    """Keeps torch's one-time notices about sparse tensors, which a user cannot act on, out of the terminal."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
+        yield
 
 
 def check_name(what: str, name: object) -> None:
@@ -67,6 +77,7 @@ def edge_set(what: str, edges: Any, num_src: int, num_dst: int) -> Tensor:
     return pairs
 
 
+@quiet_sparse()
 def features(what: str, x: Any, count: int) -> Tensor:
     """Finite float32 [count, width], dense or CSR."""
     x = as_tensor(what, x)
@@ -88,6 +99,7 @@ def features(what: str, x: Any, count: int) -> Tensor:
     return x
 
 
+@quiet_sparse()
 def labels(what: str, y: Any, count: int, names: list[str] | None) -> Tensor:
     """int64 [count] or [count, classes]."""
     y = as_tensor(what, y).to_dense()
