@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 
 from hetkern.graph import fields
+from hetkern.graph.adjacency import Adjacency
+from hetkern.graph.metapath import Ids, metapath
+from hetkern.graph.path import PathSpec
 
 Relation = tuple[str, str, str]
 
@@ -93,6 +96,22 @@ class HeteroGraph:
         if kind in self.ids:
             return self.ids[kind]
         return np.array(list(map(str, range(self._count("node_names", kind)))), dtype=object)
+
+    def metapath(
+        self, path: PathSpec, self_loops: bool = False, *, instances: bool = False, rows: Ids | None = None
+    ) -> Adjacency:
+        """The distinct pairs of nodes that a meta-path joins. The path's last type gathers from its first.
+
+        Args:
+            path: such as "paper-author-paper", "paper/written_by/author/~written_by/paper" or a list of hops.
+            self_loops: where both ends have one type, joins to itself each node that the path does not.
+            instances: gives a pair one edge for each way that the path joins it.
+            rows: builds only these destinations, numbered 0, 1, ... in the order given.
+
+        Raises:
+            MetapathTooLargeError: a MemoryError, raised before the edges are allocated.
+        """
+        return metapath(self, path, self_loops, instances=instances, rows=rows)
 
     def to(self, device: torch.device | str | int) -> "HeteroGraph":
         """This graph on a device. Tensors that are there already are shared."""
