@@ -1,1 +1,1 @@
-"""Training loops, evaluation and the files of a run."""
+"""The training loop, the models' tasks, their scores and the files of a run."""

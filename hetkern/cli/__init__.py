@@ -1,0 +1,32 @@
+"""The `hetkern` command: one file a command, which parses, prints, and imports the library only when it runs."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import typer
+
+from hetkern.cli.errors import explain_error
+
+_PLAIN: dict[str, Any] = {
+    "no_args_is_help": True,
+    "add_completion": False,
+    "rich_markup_mode": None,
+    "pretty_exceptions_enable": False,
+}
+
+app = typer.Typer(help="Train HAN and HetGNN on heterogeneous graphs.", **_PLAIN)
+train = typer.Typer(help="Train a model and save the run in a folder.", **_PLAIN)
+app.add_typer(train, name="train")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs a command and exits. A fault of the input or the machine is one line, and a bug keeps its traceback."""
+    try:
+        app(arguments, prog_name="hetkern")
+    except Exception as error:
+        message = explain_error(error)
+        if message is None:
+            raise
+        print(f"error: {message}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,111 @@
+"""The folder that a run writes: one writer at a time, whole files only, and nothing of anyone else's touched."""
+
+import itertools
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from hetkern.training.checkpoint import Checkpoint
+from hetkern.training.run import FILES, FORMAT, MANIFEST, VERSION, Run, json_text, read_manifest
+
+CHECKPOINT = "checkpoint.safetensors"
+_STAGE, _LOCK = ".hetkern-partial", ".hetkern-lock"
+
+
+class RunFolder:
+    """Made by `claim`. Each file is written apart and then renamed into place, so a kill leaves no part of one."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._stage = path, path / _STAGE
+
+    def read_checkpoint(self) -> bytes:
+        """Empty where there is none."""
+        return (self.path / CHECKPOINT).read_bytes() if (self.path / CHECKPOINT).exists() else b""
+
+    def save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self._write(CHECKPOINT, checkpoint.encode())
+
+    def save(self, run: Run) -> None:
+        """An earlier run's results stay until all the new ones are written."""
+        entries = run.write(self._stage)
+        files = sorted(file.name for file in self._stage.iterdir())
+        stale = sorted(self._listed() - set(files))
+        # While files of two runs stand together, the manifest names them all and describes neither.
+        self._write_manifest(files + stale, {})
+        for name in files:
+            self._move_in(name)
+        for name in stale:
+            (self.path / name).unlink(missing_ok=True)
+        self._write_manifest(files, entries)
+
+    def check(self, overwrite: bool, resume: bool) -> None:
+        """Refuses a folder where the run would replace a file that it was not asked to."""
+        own = self._listed() | ({MANIFEST} if read_manifest(self.path) else set())
+        if data := self.read_checkpoint():
+            if not own:
+                Checkpoint.decode(data, str(self.path / CHECKPOINT))
+            own.add(CHECKPOINT)
+        for name in (MANIFEST, CHECKPOINT, *FILES):
+            if name not in own and os.path.lexists(self.path / name):
+                raise FileExistsError(f"{self.path / name} is not from a hetkern run; move it or choose another --out")
+        if own and resume and CHECKPOINT not in own:
+            raise FileNotFoundError(f"the run in {self.path} has no {CHECKPOINT} to resume from")
+        if own and not (overwrite or resume):
+            raise FileExistsError(f"{self.path} holds an earlier run; choose another --out, --resume or --overwrite")
+
+    def _listed(self) -> set[str]:
+        """The files here that the manifest names."""
+        manifest = read_manifest(self.path)
+        return {file.name for file in self.path.iterdir() if manifest and file.name in manifest["files"]}
+
+    def _write_manifest(self, files: list[str], entries: dict[str, Any]) -> None:
+        self._write(MANIFEST, json_text({"format": FORMAT, "version": VERSION, **entries, "files": files}).encode())
+
+    def _write(self, name: str, data: bytes) -> None:
+        (self._stage / name).write_bytes(data)
+        self._move_in(name)
+
+    def _move_in(self, name: str) -> None:
+        with open(self._stage / name, "r+b") as file:
+            os.fsync(file.fileno())
+        os.replace(self._stage / name, self.path / name)
+
+
+@contextmanager
+def claim(path: Path, overwrite: bool = False, resume: bool = False) -> Iterator[RunFolder]:
+    """Holds a folder for one run. Folders that it made are removed again if nothing was saved."""
+    if overwrite and resume:
+        raise ValueError("--overwrite starts again and --resume goes on: give only one")
+    if path.exists() and not path.is_dir():
+        raise NotADirectoryError(f"{path} is a file, and --out must be a folder")
+    made = [folder for folder in (path, *path.parents) if not folder.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise FileExistsError(f"another run is writing to {path}; choose another --out") from None
+    try:
+        folder = RunFolder(path)
+        folder.check(overwrite, resume)
+        shutil.rmtree(path / _STAGE, ignore_errors=True)
+        (path / _STAGE).mkdir()
+        yield folder
+    finally:
+        shutil.rmtree(path / _STAGE, ignore_errors=True)
+        (path / _LOCK).unlink(missing_ok=True)
+        lock.release()
+        with suppress(OSError):
+            for empty in made:
+                empty.rmdir()
+
+
+def unused_path(name: str) -> Path:
+    """runs/NAME, or else runs/NAME-2 and so on."""
+    paths = (Path("runs", name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
+    return next(path for path in paths if not os.path.lexists(path))

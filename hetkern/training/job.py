@@ -1,0 +1,130 @@
+"""One run from start to end: the folder, the data, the loop and the results."""
+
+import dataclasses
+import json
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hetkern.data import load, synthetic
+from hetkern.graph.hetero import HeteroGraph
+from hetkern.training.checkpoint import Checkpoint
+from hetkern.training.folder import CHECKPOINT, claim
+from hetkern.training.loop import History, Trainer
+from hetkern.training.run import Run, without_edges_and_features
+from hetkern.training.task import Settings, Task
+from hetkern.training.world import World, join
+
+MakeTask = Callable[[HeteroGraph, World], Task]
+
+
+class Observer:
+    """Is told how a job goes, on rank 0. This one says nothing."""
+
+    def started(self, facts: dict[str, str]) -> None:
+        """Training is about to start."""
+
+    def advanced(self, epochs: float, history: History) -> None:
+        """A step or an epoch has ended."""
+
+
+def train(
+    make_task: MakeTask,
+    data: Path | None,
+    out: Path,
+    settings: Settings,
+    *,
+    device: str | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    observer: Observer | None = None,
+) -> Run | None:
+    """Trains a task on `data` (by default the built-in graph) and saves the run in `out`.
+
+    Under torchrun only rank 0 reads or writes `out`; the others return None. `resume` starts afresh where nothing
+    was saved yet.
+    """
+    with join(device) as world, claim(out, overwrite, resume) if world.rank == 0 else nullcontext() as folder:
+        saved = world.broadcast(folder.read_checkpoint() if folder and resume else b"")
+        graph = load_data(data)
+        torch.manual_seed(settings.seed)
+        task = make_task(graph, world)
+        if world.rank:  # the same weights, but other dropout masks
+            torch.manual_seed(settings.seed + (world.rank << 20))
+        trainer, identity = Trainer(task, settings, world), _identity(task, graph, settings, world)
+        facts = {"device": _describe(world), **task.facts}
+        if saved:
+            checkpoint = Checkpoint.decode(saved, str(out / CHECKPOINT))
+            _check_same(checkpoint.record["identity"], identity)
+            trainer.restore(checkpoint)
+            facts["resuming"] = f"after epoch {len(trainer.history)}"
+
+        def save(checkpoint: Checkpoint) -> None:
+            if folder:
+                folder.save_checkpoint(checkpoint._replace(record={**checkpoint.record, "identity": identity}))
+
+        observer = observer if observer and folder else Observer()
+        observer.started(facts)
+        start = time.perf_counter()
+        trainer.fit(observer.advanced, save)
+        seconds = time.perf_counter() - start
+        with torch.no_grad():
+            metrics, embeddings, extras = task.finish()
+        if folder is None:
+            return None
+        epochs = len(trainer.history)
+        course = {"epochs": epochs, "kept_epoch": trainer.stopping.kept_epoch or epochs, "seconds": seconds}
+        run = Run(
+            model=task.name,
+            config=task.config,
+            settings=dataclasses.asdict(settings),
+            data=data and str(data.resolve()),
+            nodes=without_edges_and_features(graph),
+            weights=task.model.state_dict(),
+            embeddings=embeddings,
+            extras=dict(extras),
+            history=trainer.history,
+            metrics={**metrics, "training": course | facts},
+        )
+        folder.save(run)
+        return run
+
+
+def load_data(data: Path | None) -> HeteroGraph:
+    return synthetic.academic() if data is None else load(data)
+
+
+def _describe(world: World) -> str:
+    device = world.device
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} threads"
+    return f"{device} ({name})" + (f", {world.size} ranks" if world.size > 1 else "")
+
+
+def _identity(task: Task, graph: HeteroGraph, settings: Settings, world: World) -> dict[str, Any]:
+    """What may not change when a run resumes, as it reads back from JSON."""
+    fixed = {name: getattr(settings, name) for name in ("lr", "weight_decay", "seed")}
+    identity = {"model": task.name, **fixed, **task.config, "ranks": world.size, "data checksum": _checksum(graph)}
+    return json.loads(json.dumps(identity))
+
+
+def _checksum(graph: HeteroGraph) -> int:
+    """Of evenly spaced rows of the edges, features, labels and splits: it is quick however large they are."""
+    features = [x if x.layout == torch.strided else x.values() for x in graph.x.values()]
+    splits = [ids for split in graph.splits.values() for ids in split]
+    total = 0
+    for tensor in (*(edges.T for edges in graph.edges.values()), *features, *graph.y.values(), *splits):
+        sample = tensor[:: 1 + tensor.numel() // 2**18].cpu().contiguous()
+        total += zlib.crc32(sample.numpy(), len(tensor) % 2**32)
+    return total
+
+
+def _check_same(saved: dict[str, Any], now: dict[str, Any]) -> None:
+    for name in {**now, **saved}:
+        if saved.get(name) != now.get(name):
+            was, became = saved.get(name), now.get(name)
+            raise ValueError(f"cannot resume: {name} was {was} and is now {became}; give the same data and options")

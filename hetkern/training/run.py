@@ -1,0 +1,107 @@
+"""A finished run, and its files."""
+
+import csv
+import dataclasses
+import json
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from hetkern.data import load
+from hetkern.graph.hetero import HeteroGraph
+from hetkern.training.checkpoint import on_host
+
+VERSION = 1
+FORMAT = "hetkern-run"
+MANIFEST = "run.json"
+_TENSORS = ("weights", "embeddings", "extras")
+FILES = ("metrics.json", "history.csv", "nodes.npz", *(f"{name}.safetensors" for name in _TENSORS))
+
+
+@dataclass
+class Run:
+    """Everything needed to build a trained model again and apply it to new data.
+
+    Attributes:
+        model: "han" or "hetgnn".
+        config: the model's own options, such as its meta-paths.
+        settings: the loop's options.
+        data: the absolute path of the training data; None for the built-in graph.
+        nodes: the training graph without edges and features: its ids, class names, encoders, labels and splits.
+        weights: the model's `state_dict`.
+        embeddings: [nodes, width] by node type.
+        extras: what else the model needs on new data, such as walk vectors.
+        history: the loss and validation scores of each epoch.
+    """
+
+    model: str
+    config: dict[str, Any]
+    settings: dict[str, Any]
+    data: str | None
+    nodes: HeteroGraph
+    weights: dict[str, Tensor]
+    embeddings: dict[str, Tensor]
+    extras: dict[str, Tensor]
+    history: list[dict[str, float]]
+    metrics: dict[str, Any]
+
+    def write(self, folder: Path) -> dict[str, Any]:
+        """Writes `FILES`, and returns the rest as entries for the manifest."""
+        (folder / "metrics.json").write_text(json_text(self.metrics), encoding="utf-8")
+        with open(folder / "history.csv", "w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, list(self.history[0]))
+            writer.writeheader()
+            writer.writerows(self.history)
+        for name in _TENSORS:
+            if tensors := getattr(self, name):  # not by `save_file`, whose files only their owner can read
+                (folder / f"{name}.safetensors").write_bytes(safetensors.torch.save(on_host(tensors)))
+        self.nodes.save(folder / "nodes.npz")
+        return {"model": self.model, "config": self.config, "settings": self.settings, "data": self.data}
+
+
+def load_run(folder: str | PathLike[str]) -> Run:
+    """The run that `hetkern train` left in a folder, on the CPU. No code from the folder is run."""
+    folder = Path(folder)
+    manifest = read_manifest(folder)
+    if manifest is None:
+        raise FileNotFoundError(f"{folder} holds no finished run: it has no {MANIFEST} written by hetkern train")
+    if manifest["version"] != VERSION:
+        raise ValueError(f"{folder} has format version {manifest['version']}; upgrade hetkern, which reads {VERSION}")
+    if "model" not in manifest:
+        raise ValueError(f"the run in {folder} was stopped while it saved its results; train with --resume")
+    try:
+        with open(folder / "history.csv", newline="", encoding="utf-8") as file:
+            history = [{name: json.loads(value) for name, value in row.items()} for row in csv.DictReader(file)]
+        files = {name: folder / f"{name}.safetensors" for name in _TENSORS}
+        tensors = {k: safetensors.torch.load_file(f) if f.name in manifest["files"] else {} for k, f in files.items()}
+        return Run(
+            **{key: manifest[key] for key in ("model", "config", "settings", "data")},
+            nodes=load(folder / "nodes.npz"),
+            **tensors,
+            history=history,
+            metrics=json.loads((folder / "metrics.json").read_bytes()),
+        )
+    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
+        raise ValueError(f"the run in {folder} is damaged ({type(error).__name__}: {error})") from error
+
+
+def read_manifest(folder: Path) -> dict[str, Any] | None:
+    """None where there is none, or the file of that name is some other program's."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    ours = isinstance(manifest, dict) and manifest.get("format") == FORMAT and {"version", "files"} <= manifest.keys()
+    return manifest if ours else None
+
+
+def without_edges_and_features(graph: HeteroGraph) -> HeteroGraph:
+    return dataclasses.replace(graph, edges={name: edges[:, :0] for name, edges in graph.edges.items()}, x={})
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
