@@ -45,7 +45,9 @@ void group_by(Tensor keys, Tensor ptr, Tensor order) {
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_FRAGMENT(hetkern_cpu, m) { m.def("group_by(Tensor keys, Tensor(a!) ptr, Tensor(b!) order) -> ()"); }
+STABLE_TORCH_LIBRARY_FRAGMENT(hetkern_cpu, m) {
+  m.def("group_by(Tensor keys, Tensor(a!) ptr, Tensor(b!) order) -> ()");
+}
 STABLE_TORCH_LIBRARY_IMPL(hetkern_cpu, CPU, m) { m.impl("group_by", TORCH_BOX(&group_by)); }
 
 }  // namespace hetkern

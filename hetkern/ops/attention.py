@@ -183,7 +183,7 @@ def _differentiable_backward(
     layout: Layout, grad: Tensor, h: Tensor, s_src: Tensor, s_dst: Tensor, scoring: Scoring
 ) -> Gradients:
     # Views keep the inputs' gradients apart where one is computed from another, or is given twice.
-    inputs: Any = [x if x is None else x.view_as(x) for x in (h, s_src, s_dst, *scoring[-2:])]
+    inputs: Any = [x if x is None else x.view_as(x) for x in (h, s_src, s_dst, *scoring.edge_terms)]
     out = attention_by_edge(layout, *inputs[:3], scoring._replace(edge_score=inputs[3], edge_weight=inputs[4]))
     wanted = [x is not None and x.requires_grad for x in inputs]
     leaves = [x for x, want in zip(inputs, wanted, strict=True) if want]
@@ -197,7 +197,9 @@ def _as_backends_take(
     dtype = _sum_dtype(h)
     if scoring.has_edge_terms:
         layout = layout if layout.bicliques is None else layout.kept_expanded
-        score, weight = (x if x is None else x.to(dtype).expand(-1, h.shape[1]).contiguous() for x in scoring[-2:])
+        score, weight = (
+            x if x is None else x.to(dtype).expand(-1, h.shape[1]).contiguous() for x in scoring.edge_terms
+        )
         scoring = scoring._replace(edge_score=score, edge_weight=weight)
     if s_src.dtype != dtype or s_dst.dtype != dtype:
         s_src, s_dst = s_src.to(dtype), s_dst.to(dtype)

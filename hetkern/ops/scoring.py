@@ -14,6 +14,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hetkern.graph.layout import Layout
+
 SEED_WORDS = 5
 
 
@@ -37,6 +39,10 @@ class Scoring(NamedTuple):
         return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
 
     @property
+    def edge_terms(self) -> tuple[Tensor | None, Tensor | None]:
+        return self.edge_score, self.edge_weight
+
+    @property
     def has_edge_terms(self) -> bool:
         return self.edge_score is not None or self.edge_weight is not None
 
@@ -44,6 +50,11 @@ class Scoring(NamedTuple):
     def can_scan(self) -> bool:
         """Whether a weight is a bounded product of a source's and a destination's factor on each side of 0."""
         return self.seed is None and 0 <= self.slope <= 1
+
+    def per_place(self, layout: Layout, backward: bool) -> tuple[Tensor | None, Tensor | None]:
+        """The salts and edge ids that a pass reads beside `indices`, each None if it needs none."""
+        salts = None if self.seed is None else layout.salts
+        return salts and salts[backward], layout.edge_ids[backward] if self.has_edge_terms else None
 
 
 class Sums(NamedTuple):

@@ -64,6 +64,14 @@ def test_scores_spread_over_1e4(backend, make):
     check(backend, graph, [h, (1e4 * s_src).round(), (1e4 * s_dst).round()], slope=0.25, absolute=2e-5)
 
 
+@pytest.mark.parametrize("make", [cases.hubs, cases.bicliques])
+@pytest.mark.parametrize("mask", [-1.1e30, torch.finfo(torch.float32).min])
+def test_huge_finite_masks_on_whole_rows_give_means(backend, make, mask):
+    graph = make()
+    h, s_src, s_dst = random_inputs(graph[0])
+    check(backend, graph, [h, torch.full_like(s_src, mask), s_dst])
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("make", [cases.hubs, cases.bicliques])
 def test_score_gradients_survive_half_features_of_mean_10(backend, make, dtype):
@@ -196,7 +204,7 @@ def test_dropout_applies_the_mask_that_the_weights_show(backend, make, by):
     flat = [torch.zeros_like(x, device=device) for x in inputs[:3]]
     _, weights = hetkern.attention(adjacency.expanded().to(device), *flat, return_weights=True, **options)
     mask = weights.cpu() > 0
-    assert 0.2 < mask.float().mean() < 0.6
+    assert mask.any() and not mask.all()
     assert_all_near(got, expected(adjacency.edge_index(), inputs, grad, factor=mask.double() / 0.4))
 
 

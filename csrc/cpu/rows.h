@@ -1,0 +1,52 @@
+// What attention's row kernels and its biclique scan both read.
+#pragma once
+
+#include "attention.h"
+
+namespace hetkern {
+
+// `Rows` and its `Shared` in hetkern/graph/rows.py. The pointers from `ptr` on are null without bicliques.
+struct Rows {
+  const int64_t* indptr;
+  const int32_t* indices;
+  const int64_t *ptr, *row_ptr;
+  const int32_t *row, *block, *entry_salts;
+  const int64_t* member_ptr;
+  const int32_t* members;
+
+  static Rows read(const std::vector<OptionalTensor>& tensors) {
+    TensorReader next(tensors);
+    return {next, next, next, next, next, next, next, next, next};
+  }
+
+  bool is_empty(int64_t r) const {
+    return indptr[r] == indptr[r + 1] && (!member_ptr || member_ptr[r] == member_ptr[r + 1]);
+  }
+};
+
+// Features are [nodes, heads, width], with the width a multiple of 8. Scores are [nodes, padded heads].
+struct Shape {
+  int64_t heads, width;
+
+  static Shape of(const Tensor& features) { return {features.size(1), features.size(2)}; }
+  int64_t padded_heads() const { return (heads + 7) & ~7; }
+  int64_t features() const { return heads * width; }
+};
+
+// The scan's result, or nulls. Side 0 sums a biclique's columns whose score with the entry's row is positive, and
+// side 1 the rest.
+struct Scanned {
+  float* peak;     // [blocks, padded heads]: the top source score of each biclique
+  float* sums;     // [entries, 2, heads, width]
+  float* scalars;  // [entries, 2, padded heads]
+
+  static Scanned read(const std::vector<OptionalTensor>& tensors) {
+    TensorReader next(tensors);
+    return {next, next, next};
+  }
+};
+
+// What the backward pass reads of a destination, packed as [rows, fields, padded heads]. Delta is grad . out.
+enum Packed { kScore, kTop, kInverse, kDelta, kPackedFields };
+
+}  // namespace hetkern
