@@ -1,0 +1,84 @@
+"""Sparse node features, kept in the form that the projection kernels read."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hetkern.graph.fields import quiet_sparse
+from hetkern.graph.indexing import check_ids, group_by, offsets, owners
+
+# Below this share of non-zeros, gathering rows of the weights beats a matrix product on CPUs and GPUs alike.
+_WORTH_SPARSE = 0.06
+_NARROWEST_SPARSE = 256
+
+
+class Bags(NamedTuple):
+    """A CSR matrix: bag b holds the entries indptr[b]:indptr[b + 1]."""
+
+    indptr: Tensor  # int64 [bags + 1]
+    indices: Tensor  # int32 [entries]
+    values: Tensor  # [entries]
+    bag: Tensor  # int32 [entries]
+
+
+class SparseFeatures:
+    """A copy of a constant [nodes, features] matrix, without its zeros.
+
+    It is checked once and keeps its transpose after the first backward pass, so reuse it from step to step.
+
+    Args:
+        x: dense, or in any of torch's sparse layouts.
+    """
+
+    def __init__(self, x: Tensor) -> None:
+        if x.dim() != 2 or not x.is_floating_point():
+            raise ValueError(f"features must be a matrix of floats, got {x.dtype} of shape {list(x.shape)}")
+        x = x.detach()
+        if x.layout == torch.sparse_csr:
+            indptr, columns, values = x.crow_indices().long(), x.col_indices(), x.values()
+            if indptr[0] != 0 or indptr[-1] != len(columns) or (indptr.diff() < 0).any():
+                raise ValueError("the row pointers of sparse features must rise from 0 to the number of entries")
+        else:
+            x = x.to_sparse_coo().coalesce()
+            (rows, columns), values = x.indices(), x.values()
+            check_ids(rows[None], {"a row of the sparse features": x.shape[0]})
+            indptr = offsets(rows.bincount(minlength=x.shape[0]))
+        check_ids(columns[None], {"a column of the sparse features": x.shape[1]})
+        self.shape, self.dtype, self.device = x.shape, x.dtype, x.device
+        columns = columns.to(torch.int32, copy=True)
+        self.by_node = Bags(indptr.clone(), columns, values.clone(), owners(indptr, len(columns)))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, nodes: slice) -> "SparseFeatures":
+        """The features of a run of nodes."""
+        first, last, step = nodes.indices(len(self))
+        if step != 1:
+            raise ValueError(f"sparse features take slices with a step of 1, got {step}")
+        indptr = self.by_node.indptr[first : max(first, last) + 1]
+        entries = slice(*indptr[[0, -1]].tolist())
+        parts = indptr - indptr[0], self.by_node.indices[entries].long(), self.by_node.values[entries]
+        with quiet_sparse():
+            return SparseFeatures(torch.sparse_csr_tensor(*parts, (len(indptr) - 1, self.shape[1])))
+
+    @cached_property
+    def by_feature(self) -> Bags:
+        """The transpose."""
+        _, columns, values, rows = self.by_node
+        indptr, order = group_by(columns, self.shape[1])
+        return Bags(indptr, rows[order], values[order], columns[order])
+
+
+Features = Tensor | SparseFeatures
+
+
+def compact(x: Tensor) -> Features:
+    """Constant features in their fastest form: sparse if they are, or if they are wide and nearly all zero."""
+    if x.layout != torch.strided:
+        return SparseFeatures(x)
+    if x.requires_grad or x.shape[-1] < _NARROWEST_SPARSE or x.count_nonzero() > _WORTH_SPARSE * x.numel():
+        return x
+    return SparseFeatures(x)

@@ -1,0 +1,117 @@
+"""HAN's attention over meta-paths."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hetkern.nn.han_options import HANOptions
+from hetkern.ops.paths import Group
+from hetkern.ops.plain.path_scores import stacked
+from hetkern.ops.plain.semantic_attention import Scorer, activated, combine, node_scores
+from hetkern.ops.semantic_attention import semantic_attention
+
+
+class SemanticAttention(nn.Module):
+    """Turns each node's messages, one for each meta-path that ends in its type, into its embedding.
+
+        z[p] = activation(message[p] + bias[p])
+        score[p] = query . tanh(hidden(z[p]))
+        out = sum over p of softmax(mean score of the type's nodes)[p] * z[p]
+
+    Args:
+        paths: for each node type, the number of meta-paths that end in it.
+        options: the model's settings.
+    """
+
+    stored: Tensor
+
+    def __init__(self, paths: Mapping[str, int], options: HANOptions) -> None:
+        super().__init__()
+        self.mode, self.activation = options.semantic_attention, options.activation
+        self.spans: dict[str, slice] = {}
+        total, width = 0, options.heads * options.width
+        for kind, count in paths.items():
+            self.spans[kind], total = slice(total, total + count), total + count
+        self.bias = nn.Parameter(torch.empty(total, width)) if options.bias else None
+        if self.mode != "uniform":
+            self.hidden = nn.Linear(width, options.semantic_width)
+            self.query = nn.Parameter(torch.empty(options.semantic_width))
+        self.register_buffer("stored", torch.empty(total))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+        if self.mode != "uniform":
+            self.hidden.reset_parameters()
+            nn.init.uniform_(self.query, -(bound := 1 / math.sqrt(len(self.query))), bound)
+        self.forget()
+
+    def forward(
+        self, messages: Tensor, nodes: Mapping[str, int], backend: str | None = None
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """Each type's embeddings and the weights of all paths, from messages [rows, width], path after path.
+
+        Where each node has weights of its own, their mean is returned.
+        """
+        if self.training and self.has_stored:
+            self.forget()
+        groups = [Group(span.stop - span.start, nodes[kind]) for kind, span in self.spans.items()]
+        if self.mode == "node":
+            parts = messages.split([group.paths * group.nodes for group in groups])
+            out, means = {}, []
+            for kind, group, part in zip(self.spans, groups, parts, strict=True):
+                z = self._activated(kind, part.unflatten(0, group))
+                weights = node_scores(z, self._scorer()).softmax(0)
+                out[kind] = combine(z, weights)
+                means.append(weights.sum(1) / max(group.nodes, 1))
+            return out, stacked(means)
+        scorer = self.stored if self.mode == "uniform" or self.has_stored else self._scorer()
+        embeddings, weights = semantic_attention(messages, groups, scorer, self.bias, self.activation, backend)
+        parts = embeddings.split([group.nodes for group in groups]) if len(groups) > 1 else (embeddings,)
+        return dict(zip(self.spans, parts, strict=True)), weights
+
+    def scores(self, kind: str, messages: Tensor) -> Tensor:
+        """[paths, nodes], from the messages [paths, nodes, width] of some nodes of one type."""
+        if self.mode == "uniform":
+            return messages.new_zeros(messages.shape[:2])
+        return node_scores(self._activated(kind, messages), self._scorer())
+
+    def weights(self, kind: str, messages: Tensor) -> Tensor:
+        """What `forward` would weigh these messages by: [paths], or [paths, nodes] where each node has its own."""
+        if self.has_stored and not self.training:
+            return self.stored[self.spans[kind]].clone()
+        scores = self.scores(kind, messages)
+        return (scores if self.mode == "node" else scores.sum(1) / max(scores.shape[1], 1)).softmax(0)
+
+    def combine(self, kind: str, messages: Tensor, weights: Tensor) -> Tensor:
+        """[nodes, width], from messages [paths, nodes, width] and weights [paths] or [paths, nodes]."""
+        return combine(self._activated(kind, messages), weights)
+
+    def store(self, weights: Mapping[str, Tensor]) -> None:
+        """Fixes each type's [paths] weights until the next training step, so that no node depends on its batch.
+
+        They are saved in the state dict. This does nothing where the weights are not a mean over nodes.
+        """
+        if self.mode == "mean":
+            self.stored.copy_(torch.cat([weights[kind].detach() for kind in self.spans]))
+            self.has_stored = True
+
+    def forget(self) -> None:
+        """Goes back to weights from the nodes at hand."""
+        self.has_stored = False
+        for span in self.spans.values():
+            self.stored[span] = 1 / (span.stop - span.start) if self.mode == "uniform" else -1.0
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self.has_stored = self.mode == "mean" and not (self.stored < 0).any()
+
+    def _activated(self, kind: str, messages: Tensor) -> Tensor:
+        return activated(messages, None if self.bias is None else self.bias[self.spans[kind]], self.activation)
+
+    def _scorer(self) -> Scorer:
+        return Scorer(self.hidden.weight, self.hidden.bias, self.query)
