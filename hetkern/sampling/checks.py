@@ -1,0 +1,61 @@
+"""What the samplers and loaders do with their arguments."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hetkern.backend import choose, kernels
+from hetkern.graph.fields import as_tensor
+from hetkern.graph.indexing import MAX_NODES, check_ids, check_integers
+
+Ids = Tensor | np.ndarray | Sequence[int]
+Device = torch.device | str | int | None
+
+
+def kernels_for(op: str, backend: str | None, device: torch.device) -> Any:
+    """The module that runs a sampling op on this device."""
+    return kernels(choose(backend, device, offered=("torch",)), op)
+
+
+def device_or(default: torch.device, device: Device) -> torch.device:
+    """The device with its index filled in, so that it compares equal to a tensor's."""
+    return default if device is None else torch.empty(0, device=device).device
+
+
+def whole_number(name: str, value: Any, low: int, high: int = MAX_NODES) -> int:
+    try:
+        value = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}") from None
+    if not low <= value <= high:
+        raise ValueError(f"{name} must be from {low} to {high:,}, got {value:,}")
+    return value
+
+
+def check_type(name: str, kind: str, num_nodes: Mapping[str, int]) -> None:
+    if kind not in num_nodes:
+        raise ValueError(f"{name} names the node type {kind!r}, but the types are {list(num_nodes)}")
+
+
+def node_ids(name: str, ids: Ids, count: int, device: torch.device) -> Tensor:
+    """Contiguous int64 ids on the device, each of which is in [0, count)."""
+    ids = check_integers(name, as_tensor(name, ids), dims=1)
+    check_ids(ids[None], {f"a node in {name}": count})
+    return ids.to(device, torch.int64).contiguous()
+
+
+def typed_ids(
+    name: str, ids: Mapping[str, Ids], num_nodes: Mapping[str, int], device: torch.device
+) -> dict[str, Tensor]:
+    """The ids of each type named, in the graph's order of types."""
+    if not isinstance(ids, Mapping):
+        raise TypeError(f"{name} must be a dict from node types to ids, got {type(ids).__name__}")
+    if not ids:
+        raise ValueError(f"{name} must name at least one node type, got none")
+    for kind in ids:
+        check_type(name, kind, num_nodes)
+    return {kind: node_ids(f"{name}[{kind!r}]", ids[kind], n, device) for kind, n in num_nodes.items() if kind in ids}
