@@ -1,6 +1,6 @@
 """Fused kernels for training the heterogeneous-graph models HAN and HetGNN."""
 
-from hetkern import data, nn, ops
+from hetkern import data, nn, ops, sampling
 from hetkern.backend import backends
 from hetkern.data import load
 from hetkern.graph.adjacency import Adjacency
@@ -18,4 +18,5 @@ __all__ = [
     "load",
     "nn",
     "ops",
+    "sampling",
 ]

@@ -78,14 +78,14 @@ def restart_neighbours(
 
     Args:
         starts: global ids; by default all nodes.
-        k: one number, or one for each type. The default is 10, and 3 for a type with under a hundredth of the
+        k: one number, or one for each type. The default is 10, and 3 for a type with under a twentieth of the
             largest type's nodes. A type with 0 is left out.
         caps: "balanced" shares out the visits in proportion to k, with 5 % to spare. None lifts the caps.
         repeats: fills a short row with random repeats of its nodes.
     """
     visits = whole_number("visits", visits, 1, MAX_VISITS)
     largest = max(walker.num_nodes.values(), default=0)
-    k = _per_type("k", k, {kind: 10 if 100 * count >= largest else 3 for kind, count in walker.num_nodes.items()})
+    k = _per_type("k", k, {kind: 10 if 20 * count >= largest else 3 for kind, count in walker.num_nodes.items()})
     if caps == "balanced":
         total = max(1, sum(k[kind] for kind in walker.reachable))
         caps = {kind: min(visits, math.ceil(1.05 * visits * k[kind] / total)) for kind in walker.types}
