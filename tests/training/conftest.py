@@ -1,0 +1,8 @@
+import pytest
+
+from hetkern.data import synthetic
+
+
+@pytest.fixture(scope="session")
+def graph():
+    return synthetic.academic()
