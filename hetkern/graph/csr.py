@@ -26,6 +26,11 @@ class Csr(NamedTuple):
         indptr, order = group_by(rows.int(), num_rows)
         return Csr(indptr, columns.int().index_select(0, order), num_columns)
 
+    @staticmethod
+    def identity(size: int, device: torch.device) -> "Csr":
+        indptr = torch.arange(size + 1, device=device)
+        return Csr(indptr, indptr[:-1].int(), size)
+
     @property
     def num_rows(self) -> int:
         return self.indptr.shape[0] - 1
@@ -44,7 +49,7 @@ class Csr(NamedTuple):
         """These rows, in this order."""
         start = self.indptr[rows]
         lengths = self.indptr[rows + 1] - start
-        return Csr(offsets(lengths), self.indices[spans(start, lengths)[0]], self.num_columns)
+        return Csr(offsets(lengths), self.indices.index_select(0, spans(start, lengths)[0]), self.num_columns)
 
 
 def hop_csr(graph: "HeteroGraph", hop: Hop) -> Csr:

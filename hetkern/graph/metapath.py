@@ -1,52 +1,178 @@
 """Builds the graph of a meta-path from the relations along it."""
 
+import functools
+import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
 from hetkern.graph.adjacency import Adjacency
+from hetkern.graph.cover import Cover, Size, cover_of
 from hetkern.graph.csr import Csr, hop_csr
+from hetkern.graph.fields import as_tensor
 from hetkern.graph.indexing import check_ids, check_integers
 from hetkern.graph.layout import Layout
-from hetkern.graph.path import PathSpec, resolve
+from hetkern.graph.memory import MetapathTooLargeError, available_bytes, in_bytes
+from hetkern.graph.path import Hop, PathSpec, goes_there_and_back, path_name, resolve
+from hetkern.graph.product import Product
 
 if TYPE_CHECKING:
     from hetkern.graph.hetero import HeteroGraph
 
 Ids = Tensor | Sequence[int]
 
+# A product of more instances than this takes seconds to count, so a sample of its destinations is counted first.
+CHEAP_INSTANCES = 2 * 10**9
+_SAMPLED_ROWS = 512
+# Asking the system for its free memory takes as long as building a small meta-path.
+_SURELY_FREE = 1 << 24
+
+
+class Footprint(NamedTuple):
+    """How large a meta-path is."""
+
+    edges: int
+    in_bicliques: int  # the edges among those that are not stored one by one
+    nbytes: int  # the memory that it needs, with the transpose for training
+    exact: bool  # or else estimated from a sample of its destinations
+
 
 class Metapath:
-    """A meta-path with a copy of its relations, from which rows can be built again and again."""
+    """A meta-path with its own copy of the relations along it. Later edits to the graph do not reach it.
+
+    The arguments are those of `HeteroGraph.metapath`. Use it to build many sets of rows, or to learn a size first.
+    """
 
     def __init__(self, graph: "HeteroGraph", path: PathSpec, self_loops: bool = False, instances: bool = False) -> None:
-        self.hops, self.instances = resolve(graph, path), instances
+        self.hops = resolve(graph, path)
+        self.name, self.instances = path_name(graph, self.hops), instances
         self.self_loops = self_loops and self.hops[0].source == self.hops[-1].destination
-        self._chain = [hop_csr(graph, hop) for hop in reversed(self.hops)]
+        self._symmetric = goes_there_and_back(graph, self.hops)
+        # From the destinations back to the sources, which is the order that rows are expanded in.
+        hops = self.hops[len(self.hops) // 2 :] if self._symmetric else self.hops
+        self._chain = [hop_csr(graph, hop) for hop in reversed(hops)]
+        if self._symmetric:
+            self._chain += [step.transposed() for step in reversed(self._chain)]
+        self.num_src, self.num_dst = self._chain[-1].num_columns, self._chain[0].num_rows
+        self.device = self._chain[0].indptr.device
 
     def adjacency(self, rows: Ids | None = None) -> Adjacency:
-        device, num_dst = self._chain[0].indptr.device, self._chain[0].num_rows
-        rows = torch.arange(num_dst) if rows is None else torch.as_tensor(rows, dtype=None if len(rows) else torch.long)
-        rows = check_integers("rows", rows, dims=1).to(device, torch.int64)
-        check_ids(rows[None], {"a destination in rows": num_dst})
-        own = torch.arange(len(rows), device=device)
-        dst, src = own, rows
-        for step in self._chain:
-            reached = step.select(src)
-            keys = dst[reached.rows()] << 31 | reached.indices
-            keys = keys if self.instances else keys.unique()
-            dst, src = keys >> 31, keys & (2**31 - 1)
-        if self.self_loops:
-            lacking = ~torch.isin(own, dst[src == rows[dst]])
-            dst, src = torch.cat([dst, own[lacking]]), torch.cat([src, rows[lacking]])
-        indptr, indices, num_src = Csr.of(dst, src, len(rows), self._chain[-1].num_columns)
-        return Adjacency(Layout(num_src, indptr, indices, distinct=not self.instances))
+        """The edges into every destination, or into these, numbered 0, 1, ... in the order given."""
+        if rows is not None:
+            rows = check_integers("rows", as_tensor("rows", rows), dims=1).to(self.device, torch.int64)
+            check_ids(rows[None], {"a destination in rows": self.num_dst})
+        product = self._product(rows)
+        symmetric = self._symmetric and rows is None and not self.instances
+        explicit, blocks = self._fitting(product, blocks=True, symmetric=symmetric).build()
+        symmetric = symmetric and blocks is None
+        return Adjacency(Layout(self.num_src, *explicit[:2], blocks, distinct=product.distinct, symmetric=symmetric))
+
+    def footprint(self) -> Footprint:
+        """The size of `adjacency()`, without building it: exact where that is quick."""
+        product = self._product(None)
+        stride = _stride(product)
+        size = cover_of(product, blocks=True).size(stride)
+        nbytes = _bytes_needed(size, self._symmetric and not self.instances)
+        return Footprint(size.edges, size.edges - size.explicit, nbytes, exact=stride == 1)
+
+    def _product(self, rows: Tensor | None) -> Product:
+        """The path cut at its narrowest node type, with the two halves multiplied out."""
+        chain = self._chain if rows is None else _reached(self._chain, rows)
+        if len(chain) == 1:
+            chain = [Csr.identity(chain[0].num_rows, self.device), *chain]
+        cut = min(range(1, len(chain)), key=lambda at: (chain[at].num_rows, abs(2 * at - len(chain))))
+        left = self._multiplied(chain[:cut])
+        halves_mirror = self._symmetric and rows is None and 2 * cut == len(chain) > 2
+        right = left.transposed() if halves_mirror else self._multiplied(chain[cut:])
+        product = Product(left, right, distinct=not self.instances)
+        if not self.self_loops:
+            return product
+        own = torch.arange(self.num_dst, device=self.device) if rows is None else rows
+        # On a path that goes there and back, whatever gets to the middle also gets home.
+        reached = left.indptr.diff() > 0 if self._symmetric and 2 * cut == len(chain) else product.reaches(own)
+        lacking = (~reached).nonzero().flatten()
+        return product.with_edges(lacking, own[lacking])
+
+    def _multiplied(self, chain: list[Csr]) -> Csr:
+        """The product of some steps, taken from the narrower end so that every partial product is narrow."""
+
+        def times(left: Csr, right: Csr) -> Csr:
+            return self._fitting(Product(left, right, distinct=not self.instances), blocks=False).build()[0]
+
+        if chain[0].num_rows <= chain[-1].num_columns:
+            return functools.reduce(times, chain)
+        return functools.reduce(lambda right, left: times(left, right), reversed(chain))
+
+    def _fitting(self, product: Product, blocks: bool, symmetric: bool = False) -> Cover:
+        """A cover of the product that fits in memory, or the error that says why there is none."""
+        cover = cover_of(product, blocks)
+        most = _bytes_needed(Size(product.instances, product.instances, 0), symmetric=False)
+        if most < _SURELY_FREE or most < (free := available_bytes(self.device)):
+            return cover
+        stride = _stride(product)
+        size = cover.size(stride)
+        if stride > 1 and _bytes_needed(size, symmetric) < 1.5 * free:  # too close to leave to an estimate
+            size, stride = cover.size(), 1
+        if (needed := _bytes_needed(size, symmetric)) <= free:
+            return cover
+        about = "about " if stride > 1 else ""
+        options = "" if self.instances else "count path instances (instances=True, --instances), "
+        raise MetapathTooLargeError(
+            f"{'' if blocks else 'a part of '}meta-path {self.name} has {about}{size.edges:,} edges and needs "
+            f"{about}{in_bytes(needed)}, but {in_bytes(free)} is free on {self.device}; sample its neighbours "
+            f"(hetkern.sampling, --fanout), {options}or build fewer rows at a time (rows=)"
+        )
+
+
+class _Kept(NamedTuple):
+    path: Metapath
+    num_nodes: dict[str, int]
+    edges: dict[tuple[str, str, str], Tensor]
+
+
+_kept: "weakref.WeakKeyDictionary[HeteroGraph, dict[tuple[tuple[Hop, ...], bool, bool], _Kept]]"
+_kept = weakref.WeakKeyDictionary()
 
 
 def metapath(
     graph: "HeteroGraph", path: PathSpec, self_loops: bool = False, *, instances: bool = False, rows: Ids | None = None
 ) -> Adjacency:
-    """The pairs of nodes that a meta-path joins. The path's last type gathers from its first."""
-    return Metapath(graph, path, self_loops, instances).adjacency(rows)
+    """See `HeteroGraph.metapath`."""
+    if rows is None:
+        return Metapath(graph, path, self_loops, instances).adjacency()
+    key = resolve(graph, path), self_loops, instances
+    paths = _kept.setdefault(graph, {})
+    if key not in paths or _is_stale(paths[key], graph):
+        edges = {hop.key: graph.edges[hop.key] for hop in key[0]}
+        copies = {relation: ends.clone() for relation, ends in edges.items()}
+        paths[key] = _Kept(Metapath(graph, *key), dict(graph.num_nodes), copies)
+    return paths[key].path.adjacency(rows)
+
+
+def _is_stale(kept: _Kept, graph: "HeteroGraph") -> bool:
+    """Compares the edges themselves, since an edit through NumPy or `.data` leaves no other trace."""
+    pairs = ((copy, graph.edges[relation]) for relation, copy in kept.edges.items())
+    return kept.num_nodes != graph.num_nodes or not all(a.device == b.device and a.equal(b) for a, b in pairs)
+
+
+def _reached(chain: list[Csr], rows: Tensor) -> list[Csr]:
+    """The part of each step that these destinations reach, with the nodes between steps numbered afresh."""
+    steps = []
+    for step in chain[:-1]:
+        indptr, indices, _ = step.select(rows)
+        rows, renumbered = indices.unique(return_inverse=True)
+        steps.append(Csr(indptr, renumbered.int(), len(rows)))
+    return [*steps, chain[-1].select(rows)]
+
+
+def _stride(product: Product) -> int:
+    """1 where an exact count is quick, and otherwise the stride of a sample."""
+    quick = product.instances <= CHEAP_INSTANCES or not product.overlaps
+    return 1 if quick else max(1, product.left.num_rows // _SAMPLED_ROWS)
+
+
+def _bytes_needed(size: Size, symmetric: bool) -> int:
+    """The peak. An edge takes 4 bytes and is copied once; making a transpose takes three more arrays as long."""
+    return (8 if symmetric and not size.entries else 20) * size.explicit + 64 * size.entries

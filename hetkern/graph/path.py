@@ -82,6 +82,12 @@ def path_name(graph: "HeteroGraph", path: PathSpec) -> str:
         return spelling(hops)
 
 
+def goes_there_and_back(graph: "HeteroGraph", hops: Hops) -> bool:
+    """Whether the second half of a path retraces the first, over the same relations or their stored reverses."""
+    pairs = zip(hops[: len(hops) // 2], (hop.flipped() for hop in reversed(hops)), strict=False)
+    return len(hops) % 2 == 0 and all(there == back or _mirrors(graph, there, back) for there, back in pairs)
+
+
 def default_metapaths(graph: "HeteroGraph", target: str) -> list[str]:
     """The names of the paths from `target` back to itself that the graph makes plain; none if it has no edges.
 
@@ -218,7 +224,7 @@ def _mirrors(graph: "HeteroGraph", one: Hop, other: Hop) -> bool:
         ends = graph.edges[hop.key].long()
         return np.sort(ends[int(not hop.reverse)].add(ends[int(hop.reverse)], alpha=2**31).cpu().numpy())
 
-    if one.destination != other.destination or one.reverse == other.reverse:
+    if (one.source, one.destination) != (other.source, other.destination) or one.reverse == other.reverse:
         return False
     return graph.edges[one.key].shape == graph.edges[other.key].shape and np.array_equal(pairs(one), pairs(other))
 
