@@ -18,7 +18,7 @@ Device = torch.device | str | int | None
 
 def kernels_for(op: str, backend: str | None, device: torch.device) -> Any:
     """The module that runs a sampling op on this device."""
-    return kernels(choose(backend, device, offered=("torch",)), op)
+    return kernels(choose(backend, device, offered=("triton", "cpu", "torch")), op)
 
 
 def device_or(default: torch.device, device: Device) -> torch.device:
