@@ -1,20 +1,32 @@
 """What every reader and writer shares: size limits, errors that name the file, and whole-or-nothing writes."""
 
 import contextlib
+import gzip
+import logging
 import lzma
 import os
 import uuid
+import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, Any, BinaryIO, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
 
 # Twice the largest type of MAG240M, the largest public heterogeneous graph.
 MAX_FILE_NODES = 2**28
 MAX_BYTES = 2**38
+# The memory that parsing takes for each byte of text.
+PARSING_FACTOR = 4
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError)
+# Says what a reader left out or merged. With no logging set up, each notice is one line on standard error.
+notice = logging.getLogger("hetkern.data").warning
+
+_DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError)
 
 
 def check_bytes(what: str, size: int) -> None:
@@ -40,22 +52,45 @@ def reading(place: object) -> Iterator[None]:
         if error.filename is not None:
             raise
         raise OSError(f"{place}: {error}") from None
-    except (ValueError, TypeError, IndexError, MemoryError) as error:
+    except (ValueError, TypeError, IndexError, OverflowError, RecursionError, MemoryError) as error:
         kind = MemoryError if isinstance(error, MemoryError) else ValueError
         raise kind(f"{place}: {error}") from None
 
 
-def open_zip(path: Path) -> zipfile.ZipFile:
-    """An archive whose members, unpacked, are within the size limit."""
-    archive = zipfile.ZipFile(path)
-    try:
-        check_bytes("its unpacked content", sum(member.file_size for member in archive.infolist()))
-        if any(member.flag_bits & 1 for member in archive.infolist()):
-            raise ValueError("the archive is encrypted")
-    except BaseException:
-        archive.close()
-        raise
-    return archive
+def check_members(members: list[zipfile.ZipInfo]) -> None:
+    """Refuses members of an archive that cannot be unpacked, or only past the size limit."""
+    check_bytes("its unpacked content", sum(member.file_size for member in members))
+    if any(member.flag_bits & 1 for member in members):
+        raise ValueError("the archive is encrypted")
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    """A text file's bytes, unpacked if its name ends in .gz, once they are known to be within the size limit."""
+    packed = path.suffix.lower() == ".gz"
+    check_bytes("reading it", PARSING_FACTOR * path.stat().st_size)
+    if packed:
+        # A gzip file states its size only modulo 4 GiB, so count, keeping nothing.
+        with gzip.open(path) as file:
+            while file.read(1 << 24):
+                check_bytes("reading it", PARSING_FACTOR * file.tell())
+    return gzip.open(path) if packed else path.open("rb")  # type: ignore[return-value]
+
+
+def parse_lines(lines: Iterable[str], parse: Callable[[str], T]) -> Iterator[T]:
+    """Parses each line that is not blank, and puts its number before any error."""
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                yield parse(line.rstrip("\r\n"))
+            except ValueError as error:
+                raise ValueError(f"line {number}: {error}") from None
+
+
+def read_matrix(lines: Iterable[str], dtype: type, **options: Any) -> np.ndarray:
+    """[rows, columns] of numbers with no header. The options are those of `numpy.loadtxt`."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*contained no data")
+        return np.loadtxt(lines, dtype, ndmin=2, comments=None, **options)
 
 
 @contextlib.contextmanager

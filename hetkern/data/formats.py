@@ -1,13 +1,55 @@
 """Chooses the reader for a path."""
 
+import errno
 import os
 from pathlib import Path
 from typing import Any
 
+from hetkern.data.academic import is_academic, read_academic
+from hetkern.data.hgb import is_hgb, read_hgb, read_hgb_archive
 from hetkern.data.npz import read_npz
+from hetkern.data.ogb import is_ogb, read_ogb
 from hetkern.graph.hetero import HeteroGraph
 
+_FOLDERS = [(is_hgb, read_hgb), (is_ogb, read_ogb), (is_academic, read_academic)]
+_TABLES = {".csv", ".tsv", ".parquet", ".txt", ".gz", ".xlsx"}
 
-def load(path: str | os.PathLike[str], encoders: dict[str, Any] | None = None) -> HeteroGraph:
-    """Reads a graph from an .npz file."""
-    return read_npz(Path(path))
+
+def load(path: str | os.PathLike[str], encoders: dict[str, Any] | None = None, mmap: bool = False) -> HeteroGraph:
+    """Reads a graph.
+
+    Args:
+        path: an .npz file, a .toml file that describes tables, an HGB folder or .zip archive, an OGB folder, or the
+            academic folder of HetGNN's authors.
+        encoders: the `encoders` of an earlier graph. Tables are then read into its feature columns and classes,
+            with nothing fitted anew.
+        mmap: leave dense features on disk, in their stored precision. It needs an uncompressed .npz file.
+    """
+    path = Path(path)
+    suffix = path.suffix.lower()
+    if not path.exists():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    if mmap and (path.is_dir() or suffix in (".toml", ".zip")):
+        raise ValueError(f"{path}: only an .npz file can be mapped; make one with hetkern convert --no-compress")
+    if path.is_dir():
+        return _read_folder(path)
+    if suffix == ".zip":
+        return read_hgb_archive(path)
+    if suffix in _TABLES:
+        raise ValueError(f"{path}: a table is read through a .toml file that names its columns; give that file")
+    graph = read_npz(path, mmap)
+    if encoders and graph.encoders and graph.encoders != encoders:
+        raise ValueError(f"{path}: its features or classes were fitted to other data; give its .toml file instead")
+    return graph
+
+
+def _read_folder(folder: Path) -> HeteroGraph:
+    for recognises, read in _FOLDERS:
+        if recognises(folder):
+            return read(folder)
+    inside = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in (".toml", ".npz", ".zip")]
+    inside += [path for path in sorted(folder.glob("*/")) if any(recognises(path) for recognises, _ in _FOLDERS)]
+    raise ValueError(
+        f"{folder}: the folder has no node.dat (HGB), raw/num-node-dict.csv.gz (OGB) or a_p_list_train.txt (HetGNN)"
+        + (f"; did you mean {inside[0]}?" if inside else "")
+    )

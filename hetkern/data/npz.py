@@ -2,18 +2,21 @@
 
 import json
 import math
+import mmap
 import os
+import struct
+import sys
 import tokenize
 import zipfile
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hetkern.data.files import check_nodes, open_zip, reading, writing
+from hetkern.data.files import check_members, check_nodes, reading, writing
 from hetkern.graph.fields import as_tensor, quiet_sparse
 from hetkern.graph.hetero import HeteroGraph, Split
 from hetkern.graph.indexing import check_integers
@@ -21,25 +24,37 @@ from hetkern.graph.indexing import check_integers
 VERSION = 1
 CSR_PARTS = ("indptr", "indices", "data", "shape")
 
+# Of a zip member's own header: the fixed part, which ends in the lengths of the name and extra field that follow it.
+_MEMBER_HEADER = struct.Struct("<26xHH")
+_ZIP64_FIELD_BYTES = 20
+_PADDING_FIELD = 0xD935
+# Without MAP_NORESERVE, Linux refuses a private map that is larger than memory.
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 
-def write_npz(graph: HeteroGraph, path: str | os.PathLike[str]) -> None:
+
+def write_npz(graph: HeteroGraph, path: str | os.PathLike[str], compress: bool) -> None:
     # The fastest level of compression comes close to the others on ids and features.
     with writing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for key, array in _arrays(graph.to("cpu")).items():
             name = "/".join(part.replace("%", "%25").replace("/", "%2F") for part in key)
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+            entry = f"{name}.npy" if compress else _aligned(f"{name}.npy", file.tell())
+            with archive.open(entry, "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_npz(path: Path) -> HeteroGraph:
+def read_npz(path: Path, map_features: bool = False) -> HeteroGraph:
     with reading(path):
-        with open_zip(path) as archive:
-            arrays = {}
+        with zipfile.ZipFile(path) as archive:
+            mapped = [member for member in archive.infolist() if map_features and member.filename.startswith("x/")]
+            check_members([member for member in archive.infolist() if member not in mapped or member.flag_bits & 1])
+            arrays: dict[tuple[str, ...], Any] = {}
             for member in archive.infolist():
                 name = member.filename.removesuffix(".npy")
                 key = tuple(part.replace("%2F", "/").replace("%25", "%") for part in name.split("/"))
                 with reading(name):
-                    arrays[key] = _read_array(archive, member)
+                    arrays[key] = (
+                        _map_array(path, archive, member) if member in mapped else _read_array(archive, member)
+                    )
         return _graph(arrays)
 
 
@@ -56,7 +71,7 @@ def _arrays(graph: HeteroGraph) -> dict[tuple[str, ...], np.ndarray]:
             parts = indptr, x.col_indices().int(), x.values().detach(), torch.tensor(x.shape)
             arrays |= {("x_csr", kind, name): part.numpy() for name, part in zip(CSR_PARTS, parts, strict=True)}
         else:
-            arrays["x", kind] = x.detach().numpy()
+            arrays["x", kind] = (x.float() if x.dtype == torch.bfloat16 else x).detach().numpy()
     for kind, y in graph.y.items():
         arrays["y", kind] = y.int().numpy()
     for name, split in graph.splits.items():
@@ -69,25 +84,51 @@ def _arrays(graph: HeteroGraph) -> dict[tuple[str, ...], np.ndarray]:
     return arrays | {key: np.frombuffer(json.dumps(value).encode(), np.uint8) for key, value in texts.items()}
 
 
+def _aligned(name: str, start: int) -> zipfile.ZipInfo:
+    """An uncompressed member at `start`, its header padded so that its content starts on a multiple of 64."""
+    entry = zipfile.ZipInfo(name)
+    padding = -(start + _MEMBER_HEADER.size + len(name.encode()) + _ZIP64_FIELD_BYTES + 4) % 64
+    entry.extra = struct.pack("<HH", _PADDING_FIELD, padding) + bytes(padding)
+    return entry
+
+
+def _read_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Holds the header's claim against the member's size before anything is allocated for it."""
+    first = np.lib.format.read_magic(file) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+    try:
+        shape, by_column, dtype = read(file)
+    except (SyntaxError, tokenize.TokenError):
+        raise ValueError("the array's header is corrupt") from None
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which are never loaded; save plain arrays")
+    declared, held = math.prod(shape) * max(1, dtype.itemsize), size - file.tell()
+    if declared != held:
+        raise ValueError(f"the array is corrupt: shape {list(shape)} needs {declared:,} bytes, got {held:,}")
+    return shape, by_column, dtype
+
+
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
-    """Holds the header's claim against the member's size before numpy allocates for it."""
     with archive.open(member) as file:
-        first = np.lib.format.read_magic(file) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
-        try:
-            shape, _, dtype = read_header(file)
-        except (SyntaxError, tokenize.TokenError):
-            raise ValueError("the array's header is corrupt") from None
-        if dtype.hasobject:
-            raise ValueError("it holds pickled objects, which are never loaded; save plain arrays")
-        declared, held = math.prod(shape) * dtype.itemsize, member.file_size - file.tell()
-        if declared != held:
-            raise ValueError(f"the array is corrupt: shape {list(shape)} needs {declared:,} bytes, got {held:,}")
+        _read_header(file, member.file_size)
         file.seek(0)
         return np.lib.format.read_array(file, allow_pickle=False)
 
 
-def _graph(arrays: dict[tuple[str, ...], np.ndarray]) -> HeteroGraph:
+def _map_array(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Tensor:
+    """The member where it lies on disk. Writing to the tensor leaves the file alone."""
+    with archive.open(member) as content:
+        shape, by_column, dtype = _read_header(content, member.file_size)
+        start = member.header_offset + _MEMBER_HEADER.size + content.tell()
+    with path.open("rb") as file:
+        pages = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE | _NO_RESERVE)
+    start += sum(_MEMBER_HEADER.unpack_from(pages, member.header_offset))
+    if member.compress_type != zipfile.ZIP_STORED or by_column or dtype not in ("f2", "f4") or start % dtype.itemsize:
+        raise ValueError("to map features, write the file with save(path, compress=False) or convert --no-compress")
+    return torch.from_numpy(np.frombuffer(pages, dtype, math.prod(shape), start).reshape(shape))
+
+
+def _graph(arrays: dict[tuple[str, ...], Any]) -> HeteroGraph:
     version = arrays.pop(("version",), np.array(VERSION)).tolist()
     if version != VERSION:
         raise ValueError(f"the file has format version {version}, but this hetkern reads {VERSION}; upgrade it")

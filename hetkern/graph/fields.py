@@ -42,6 +42,7 @@ def node_count(kind: str, count: Any) -> int:
     return count
 
 
+@quiet_sparse()
 def as_tensor(what: str, value: Any) -> Tensor:
     """A tensor from a tensor, an array, a list or a SciPy sparse matrix."""
     if isinstance(value, Tensor):
@@ -59,7 +60,13 @@ def as_tensor(what: str, value: Any) -> Tensor:
 
 def edge_set(what: str, edges: Any, num_src: int, num_dst: int) -> Tensor:
     """int64 [2, edges], sorted by source and then destination, each pair once."""
-    edges = check_integers(what, as_tensor(what, edges), dims=2)
+    edges = as_tensor(what, edges)
+    if edges.layout != torch.strided:
+        if edges.shape != (num_src, num_dst):
+            raise ValueError(f"{what}, as a matrix, must have shape [{num_src}, {num_dst}], got {list(edges.shape)}")
+        matrix = edges.to_sparse_coo().coalesce()
+        edges = matrix.indices()[:, matrix.values() != 0]
+    edges = check_integers(what, edges, dims=2)
     if edges.shape[0] != 2:
         raise ValueError(f"{what} must have shape [2, edges], got {list(edges.shape)}")
     check_ids(edges, {f"a source in {what}": num_src, f"a destination in {what}": num_dst})
@@ -79,14 +86,15 @@ def edge_set(what: str, edges: Any, num_src: int, num_dst: int) -> Tensor:
 
 @quiet_sparse()
 def features(what: str, x: Any, count: int) -> Tensor:
-    """Finite float32 [count, width], dense or CSR."""
+    """Finite float32 [count, width], dense or CSR. A dense half-precision tensor, which may be huge, is not copied."""
+    half = isinstance(x, Tensor) and x.dtype in (torch.float16, torch.bfloat16)
     x = as_tensor(what, x)
     if x.dim() != 2 or len(x) != count or not 0 < x.shape[1] <= MAX_WIDTH:
         raise ValueError(f"{what} must have shape [{count}, 1 to {MAX_WIDTH:,}], got {list(x.shape)}")
     if x.is_complex():
         raise TypeError(f"{what} must hold real numbers, got {x.dtype}")
     dense = x.layout == torch.strided
-    x = x.float().contiguous() if dense else x.float().to_sparse_csr()
+    x = (x if half else x.float()).contiguous() if dense else x.float().to_sparse_csr()
     values = x.detach().view(-1) if dense else x.values()
     if len(values) and not all(extreme.isfinite() for extreme in values.aminmax()):
         at = int((~values.isfinite()).byte().argmax())

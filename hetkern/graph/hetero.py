@@ -29,15 +29,17 @@ class Split(NamedTuple):
 class HeteroGraph:
     """Typed nodes, the relations between them, and what is known of each node.
 
-    The fields may be given as tensors, arrays or lists, features also as SciPy matrices, and splits as masks. They
-    are checked and converted once, so make a changed graph with `dataclasses.replace`.
+    The fields may be given as tensors, arrays or lists, features as SciPy matrices too, a relation as a sparse
+    [sources, destinations] matrix, and splits as masks. They are checked and converted once, so make a changed graph
+    with `dataclasses.replace`.
 
     Attributes:
         num_nodes: the node count of each type. Ids start at 0 within a type.
         edges: for each (source type, name, destination type), int64 [2, edges] with sources in row 0. A relation is
             a set: its pairs are sorted by source and then destination, and each is kept once. Reverse relations
             are not stored.
-        x: float32 features [nodes, width], dense or sparse CSR, of the types that have them.
+        x: float32 features [nodes, width], dense or sparse CSR, of the types that have them. A dense tensor
+            of half precision stays as it is.
         y: int64 labels, either [nodes] classes or [nodes, classes] of 0 and 1. Unlabelled nodes hold -1.
         splits: named train, validation and test sets: disjoint, and of labelled nodes.
         ids: the user's own name of each node, as an array of `str` objects, for the types that have them.
@@ -119,11 +121,14 @@ class HeteroGraph:
         moved._move(device)
         return moved
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes an .npz file that `hetkern.load` reads. The file appears whole or not at all."""
+    def save(self, path: str | os.PathLike[str], compress: bool = True) -> None:
+        """Writes an .npz file that `hetkern.load` reads. The file appears whole or not at all.
+
+        The features of an uncompressed file can stay on disk: see `mmap` in `hetkern.load`.
+        """
         from hetkern.data.npz import write_npz
 
-        write_npz(self, path)
+        write_npz(self, path, compress)
 
     def __repr__(self) -> str:
         lines = []
