@@ -6,6 +6,7 @@ from typing import Any
 
 import typer
 
+from hetkern.cli.convert import convert
 from hetkern.cli.errors import explain_error
 
 _PLAIN: dict[str, Any] = {
@@ -18,6 +19,7 @@ _PLAIN: dict[str, Any] = {
 app = typer.Typer(help="Train HAN and HetGNN on heterogeneous graphs.", **_PLAIN)
 train = typer.Typer(help="Train a model and save the run in a folder.", **_PLAIN)
 app.add_typer(train, name="train")
+app.command("convert")(convert)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

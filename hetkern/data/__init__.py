@@ -1,6 +1,6 @@
 """Readers, and the built-in synthetic graphs."""
 
 from hetkern.data import synthetic
-from hetkern.data.formats import load
+from hetkern.data.formats import from_tables, load
 
-__all__ = ["load", "synthetic"]
+__all__ = ["from_tables", "load", "synthetic"]

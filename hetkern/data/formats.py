@@ -33,6 +33,10 @@ def load(path: str | os.PathLike[str], encoders: dict[str, Any] | None = None, m
         raise ValueError(f"{path}: only an .npz file can be mapped; make one with hetkern convert --no-compress")
     if path.is_dir():
         return _read_folder(path)
+    if suffix == ".toml":
+        from hetkern.data.tables.build import read_toml
+
+        return read_toml(path, encoders)
     if suffix == ".zip":
         return read_hgb_archive(path)
     if suffix in _TABLES:
@@ -41,6 +45,24 @@ def load(path: str | os.PathLike[str], encoders: dict[str, Any] | None = None, m
     if encoders and graph.encoders and graph.encoders != encoders:
         raise ValueError(f"{path}: its features or classes were fitted to other data; give its .toml file instead")
     return graph
+
+
+def from_tables(
+    *,
+    edges: list[dict[str, Any]],
+    nodes: dict[str, dict[str, Any]] | None = None,
+    labels: dict[str, Any] | None = None,
+    encoders: dict[str, Any] | None = None,
+) -> HeteroGraph:
+    """Builds a graph from the sections of a .toml description, given as dicts.
+
+    Each `table` is a path, a pandas or Polars data frame, an Arrow table or a dict of columns. `encoders` is as in
+    `load`.
+    """
+    from hetkern.data.tables.build import build
+    from hetkern.data.tables.description import describe
+
+    return build(describe({"nodes": nodes or {}, "edges": edges, "labels": labels}), Path(), encoders)
 
 
 def _read_folder(folder: Path) -> HeteroGraph:

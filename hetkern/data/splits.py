@@ -29,8 +29,10 @@ def divide(names: np.ndarray, y: np.ndarray, shares: list[float], seed: int = 0)
     return part
 
 
-def hold_out(place: object, train: np.ndarray, y: np.ndarray, names: np.ndarray | None = None) -> list[np.ndarray]:
+def hold_out(
+    place: object, train: np.ndarray, y: np.ndarray, names: np.ndarray | None = None, seed: int = 0
+) -> list[np.ndarray]:
     """Training and validation nodes, for data that names only the first."""
-    part = divide(train if names is None else names[train], y[train], [HELD_OUT])
+    part = divide(train if names is None else names[train], y[train], [HELD_OUT], seed)
     notice("%s: no validation set is given, so %d of the %d training nodes validate", place, part.sum(), len(train))
     return [train[part == 0], train[part == 1]]

@@ -1,0 +1,150 @@
+"""One table, whether from a file or a data frame, that can say where each of its rows came from."""
+
+import copy
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hetkern.data.files import check_bytes, reading
+from hetkern.data.tables import cells
+from hetkern.data.tables.cells import Values
+from hetkern.data.tables.delimited import read_delimited
+from hetkern.data.tables.description import Source
+from hetkern.data.tables.headers import fold, matches, no_column
+
+
+class Table:
+    """The wanted columns of a source. `title` names a data frame in messages; a file goes by its path."""
+
+    def __init__(self, source: Source, folder: Path, title: str, required: list[str], optional: list[str]) -> None:
+        self.source, self.unit, self.delimiter = source, "row", None
+        path = folder / source.table if isinstance(source.table, str | os.PathLike) else None
+        self.name = str(path or title)
+        wanted = required + optional
+        with reading(self.name):
+            if path is None:
+                self.rows = _from_frame(source.table, wanted)
+            elif path.suffix.lower() in (".parquet", ".pq"):
+                self.rows = _from_parquet(path, wanted)
+            elif path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+                raise ValueError("workbooks are not read; save the sheet as CSV")
+            else:
+                self.rows, self.lines, self.delimiter = read_delimited(path, source, required or optional)
+                self.unit = "line"
+            if self.delimiter is None:
+                self.lines = np.arange(1, len(self.rows) + 1)
+        for name in required:
+            self.expand([name])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def has(self, name: str) -> bool:
+        return bool(matches(name, self.rows.column_names))
+
+    def expand(self, names: list[str]) -> list[str]:
+        """The table's own name of each column that these names or patterns match."""
+        header, found = self.rows.column_names, []
+        for name in names:
+            places = matches(name, header)
+            if not places:
+                raise ValueError(f"{self.name}: {no_column(name, header)}")
+            if any(header.count(header[i]) > 1 for i in places) or (len(places) > 1 and "*" not in name):
+                raise ValueError(f"{self.name}: more than one column is called {name!r}")
+            found += [header[i] for i in places]
+        return list(dict.fromkeys(found))
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.lines[row]}"
+
+    def error(self, row: int, column: str, problem: str) -> ValueError:
+        return ValueError(f"{self.name}: {self.place(row)}, column {column!r}: {problem}")
+
+    def take(self, rows: np.ndarray) -> "Table":
+        taken = copy.copy(self)
+        taken.rows, taken.lines = self.rows.take(rows), self.lines[rows]
+        return taken
+
+    def separator(self, name: str) -> str | None:
+        return next((mark for key, mark in self.source.separators.items() if matches(key, [name])), None)
+
+    def holds_lists(self, name: str) -> bool:
+        return cells.is_list(self.rows[name]) or self.separator(name) is not None
+
+    def items(self, name: str, words: bool = False) -> tuple[np.ndarray | None, pa.ChunkedArray]:
+        """The items of a column of lists, or its words, and the row of each. Any other column is returned whole."""
+        rows, column = None, self.rows[name]
+        with reading(f"{self.name}: column {name!r}"):
+            if cells.is_list(column):
+                rows, column = _flattened(rows, column)
+            elif (separator := self.separator(name)) is not None:
+                rows, column = _flattened(rows, pc.split_pattern(cells.as_text(column), separator))
+            if words:
+                values = cells.distinct(column, rows, self.source.missing or [])
+                texts = pa.chunked_array([values.texts.take(values.codes)])
+                rows, column = _flattened(values.rows, pc.split_pattern_regex(texts, r"[^\pL\pN\pM]+"))
+        return rows, column
+
+    def values(self, name: str, words: bool = False) -> Values:
+        rows, column = self.items(name, words)
+        with reading(f"{self.name}: column {name!r}"):
+            return cells.distinct(column, rows, [] if words else self.source.missing or [])
+
+    def single_values(self, name: str) -> Values:
+        """A column that must hold one value in every row."""
+        if self.holds_lists(name):
+            raise ValueError(f"{self.name}: column {name!r} must hold one value in each row, not a list")
+        values = self.values(name)
+        if values.rows is not None:
+            raise self.error(np.setdiff1d(np.arange(len(self)), values.rows)[0], name, "the id is missing")
+        return values
+
+
+def _flattened(rows: np.ndarray | None, lists: pa.ChunkedArray) -> tuple[np.ndarray, pa.ChunkedArray]:
+    lengths = cells.as_numpy(pc.list_value_length(lists).fill_null(0))
+    return (np.arange(len(lists)) if rows is None else rows).repeat(lengths), pc.list_flatten(lists)
+
+
+def _chosen(header: list[str], wanted: list[str]) -> set[int]:
+    return {place for name in wanted for place in matches(name, header)}
+
+
+def _with_blanks(header: list[str], columns: dict[int, Any], count: int) -> pa.Table:
+    """Columns that are not wanted keep their names, for messages, and cost nothing."""
+    blank = pa.nulls(count)
+    return pa.table([columns.get(i, blank) for i in range(len(header))], names=[name.strip() for name in header])
+
+
+def _from_parquet(path: Path, wanted: list[str]) -> pa.Table:
+    import pyarrow.parquet
+
+    with path.open("rb") as file:
+        parquet = pyarrow.parquet.ParquetFile(file)
+        header, about = parquet.schema_arrow.names, parquet.metadata
+        names = [header[i] for i in sorted(_chosen(header, wanted))]
+        groups = (about.row_group(i) for i in range(about.num_row_groups))
+        chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
+        read = [c for c in chunks if any(f"{c.path_in_schema}.".startswith(f"{name}.") for name in names)]
+        size = sum(chunk.total_uncompressed_size + 8 * chunk.num_values for chunk in read)
+        check_bytes("its columns", size + 8 * about.num_rows)
+        rows = parquet.read(names)
+    columns = {header.index(name): column for name, column in zip(rows.column_names, rows.columns, strict=True)}
+    return _with_blanks(header, columns, about.num_rows)
+
+
+def _from_frame(frame: Any, wanted: list[str]) -> pa.Table:
+    if not hasattr(frame, "iloc"):
+        if not isinstance(frame, dict) and not hasattr(frame, "__arrow_c_stream__"):
+            raise ValueError(f"table must be a path, a data frame or a dict of columns, got {type(frame).__name__}")
+        return pa.table(frame)
+    if frame.index.name is not None and fold(str(frame.index.name)) not in [fold(str(c)) for c in frame.columns]:
+        frame = frame.reset_index()
+    header, columns = [str(name) for name in frame.columns], {}
+    for i in _chosen(header, wanted):
+        with reading(f"column {header[i]!r}"):
+            columns[i] = pa.array(frame.iloc[:, i], from_pandas=True)
+    return _with_blanks(header, columns, len(frame))
