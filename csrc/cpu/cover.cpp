@@ -4,30 +4,25 @@
 // holds become a block with the node's destinations if that saves work, and otherwise pass down. Those left at the
 // bottom are a destination's explicit edges. Each choice depends only on the way down from the root, so a thread can
 // start anywhere and the result is the same for any number of threads.
-#include <atomic>
-
 #include "cpu/prefix_tree.h"
+#include "cpu/simd.h"
 #include "cpu/source_set.h"
 
 namespace hetkern {
 namespace {
 
-constexpr int64_t kPlacesAtOnce = 64;
-
 struct Product {
   const int64_t* ptr;  // each destination's range of `middles`
   const int32_t *middles, *order, *home;
   const TreeNode* nodes;
-  int64_t rows, entry_cost, stride;
+  int64_t entry_cost, stride;
 };
 
 struct Counts {
   int64_t *explicit_edges, *edges, *block_sources;
 
-  HETKERN_INLINE void block(int32_t node, const int32_t* first, const int32_t* last) const {
-    block_sources[node] = last - first;
-  }
-  HETKERN_INLINE void row(int32_t row, const int32_t* first, const int32_t* last, int64_t in_blocks) const {
+  void block(int32_t node, const int32_t* first, const int32_t* last) const { block_sources[node] = last - first; }
+  void row(int32_t row, const int32_t* first, const int32_t* last, int64_t in_blocks) const {
     explicit_edges[row] = last - first;
     edges[row] = last - first + in_blocks;
   }
@@ -37,32 +32,28 @@ struct Sources {
   const int64_t *indptr, *block_ptr;
   int32_t *indices, *block_sources;
 
-  HETKERN_INLINE void block(int32_t node, const int32_t* first, const int32_t* last) const {
+  void block(int32_t node, const int32_t* first, const int32_t* last) const {
     std::copy(first, last, block_sources + block_ptr[node]);
   }
-  HETKERN_INLINE void row(int32_t row, const int32_t* first, const int32_t* last, int64_t) const {
+  void row(int32_t row, const int32_t* first, const int32_t* last, int64_t) const {
     std::copy(first, last, indices + indptr[row]);
   }
 };
 
-// One thread's way down the tree. Aligned so that two threads share no cache line.
-struct alignas(64) Descent {
+// One thread's way down the tree. It visits places of `order` in rising order.
+struct Descent {
   struct Step {
     int32_t node, depth;
     int64_t size, in_blocks;  // of the set here; its first `in_blocks` sources are held by blocks
   };
   SourceSet set;
-  std::vector<Step> steps;
+  std::vector<Step> steps{{-1, 0, 0, 0}};
   std::vector<int32_t> to_enter;
 
-  Descent(const SourceLists& lists, int64_t nodes) : set(lists) {
-    steps.reserve(nodes + 1);
-    to_enter.reserve(nodes);
-    steps.push_back({-1, 0, 0, 0});
-  }
+  explicit Descent(const SourceLists& lists) : set(lists) {}
 
   template <typename Output>
-  HETKERN_INLINE void visit(const Product& product, int64_t place, const Output& output) {
+  void visit(const Product& product, int64_t place, const Output& output) {
     const int32_t row = product.order[place];
     const int32_t* middles = product.middles + product.ptr[row];
     while (steps.size() > 1 && place >= product.nodes[steps.back().node].last) steps.pop_back();
@@ -85,28 +76,24 @@ struct alignas(64) Descent {
   }
 };
 
-template <typename Output>
-HETKERN_CLONES void visit_places(const Product& product, std::atomic<int64_t>& next, Descent& descent, Output output) {
-  const int64_t span = kPlacesAtOnce * product.stride;
-  for (int64_t first; (first = next.fetch_add(span)) < product.rows;)
-    for (int64_t place = first; place < std::min(first + span, product.rows); place += product.stride)
-      descent.visit(product, place, output);
-}
-
 // `factors` are the left indptr and middles, the right indptr and indices, and the tree's order, home and nodes.
 template <typename Output>
 void traverse(const std::vector<Tensor>& factors, int64_t num_src, int64_t entry_cost, int64_t stride, Output output) {
   const Tensor &indptr = factors[0], &middles = factors[1], &right_indptr = factors[2], &sources = factors[3];
   const Tensor &order = factors[4], &home = factors[5], &nodes = factors[6];
-  const Product product{data<int64_t>(indptr), data<int32_t>(middles), data<int32_t>(order), data<int32_t>(home),
-                        data<TreeNode>(nodes), order.numel(), entry_cost, stride};
+  const Product product{data<int64_t>(indptr),
+                        data<int32_t>(middles),
+                        data<int32_t>(order),
+                        data<int32_t>(home),
+                        data<TreeNode>(nodes),
+                        entry_cost,
+                        stride};
   const SourceLists lists(data<int64_t>(right_indptr), data<int32_t>(sources), right_indptr.numel() - 1, num_src);
-  const int64_t threads = std::min<int64_t>(torch::stable::get_num_threads(), product.rows / stride / kPlacesAtOnce + 1);
-  std::vector<Descent> descents;
-  descents.reserve(threads);
-  for (int64_t thread = 0; thread < threads; ++thread) descents.emplace_back(lists, nodes.size(0));
-  std::atomic<int64_t> next = 0;
-  parallel_for(0, threads, 1, [&](int64_t thread, int64_t) { visit_places(product, next, descents[thread], output); });
+  WorkQueue queue((order.numel() + stride - 1) / stride, stride == 1 ? 64 : 4);
+  queue.run([&](auto) {
+    Descent descent(lists);
+    queue.each([&](int64_t nth) { descent.visit(product, nth * stride, output); });
+  });
 }
 
 // Counts for every `stride`-th destination in the tree's order, and for the nodes above those. The rest are untouched.

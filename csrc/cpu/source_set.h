@@ -9,7 +9,7 @@
 
 namespace hetkern {
 
-HETKERN_INLINE uint64_t bit_of(int32_t source) { return uint64_t{1} << (source & 63); }
+inline uint64_t bit_of(int32_t source) { return uint64_t{1} << (source & 63); }
 
 // Each middle node's sources. A list with a source for every 64 nodes also gets a bitmap, which is faster to merge
 // and at most twice its size.
@@ -34,9 +34,9 @@ struct SourceLists {
     });
   }
 
-  HETKERN_INLINE bool has_bitmap(int32_t m) const { return ptr[m + 1] - ptr[m] >= words; }
+  bool has_bitmap(int32_t m) const { return ptr[m + 1] - ptr[m] >= words; }
 
-  HETKERN_INLINE void set_bits(int32_t m, uint64_t* bitmap) const {
+  void set_bits(int32_t m, uint64_t* bitmap) const {
     for (int64_t at = ptr[m], end = ptr[m + 1]; at < end; ++at) bitmap[sources[at] >> 6] |= bit_of(sources[at]);
   }
 };
@@ -44,14 +44,16 @@ struct SourceLists {
 class SourceSet {
  public:
   explicit SourceSet(const SourceLists& lists)
-      : lists_(lists), held_(lists.words), merged_(lists.bitmaps.empty() ? 0 : lists.words),
+      : lists_(lists),
+        held_(lists.words),
+        merged_(lists.bitmaps.empty() ? 0 : lists.words),
         stack_(new int32_t[lists.most + 1]) {}
 
   // The sources in the order that they were added, each once.
-  HETKERN_INLINE const int32_t* sources() const { return stack_.get(); }
-  HETKERN_INLINE int64_t size() const { return size_; }
+  const int32_t* sources() const { return stack_.get(); }
+  int64_t size() const { return size_; }
 
-  HETKERN_INLINE void add(const int32_t* first_middle, const int32_t* last_middle) {
+  void add(const int32_t* first_middle, const int32_t* last_middle) {
     bool any_bitmap = false;
     for (const int32_t* m = first_middle; m < last_middle; ++m) {
       __builtin_prefetch(lists_.sources + lists_.ptr[*m]);
@@ -60,14 +62,14 @@ class SourceSet {
     any_bitmap ? add_by_bitmap(first_middle, last_middle) : add_one_by_one(first_middle, last_middle);
   }
 
-  HETKERN_INLINE void shrink_to(int64_t size) {
+  void shrink_to(int64_t size) {
     uint64_t* held = held_.data();
     for (const int32_t *at = sources() + size, *end = sources() + size_; at < end; ++at) held[*at >> 6] ^= bit_of(*at);
     size_ = size;
   }
 
  private:
-  HETKERN_INLINE void add_one_by_one(const int32_t* m, const int32_t* last_middle) {
+  void add_one_by_one(const int32_t* m, const int32_t* last_middle) {
     uint64_t* held = held_.data();
     int32_t* top = stack_.get() + size_;
     for (; m < last_middle; ++m)
@@ -81,7 +83,7 @@ class SourceSet {
     size_ = top - stack_.get();
   }
 
-  HETKERN_INLINE void add_by_bitmap(const int32_t* m, const int32_t* last_middle) {
+  void add_by_bitmap(const int32_t* m, const int32_t* last_middle) {
     const int64_t words = lists_.words;
     uint64_t *held = held_.data(), *merged = merged_.data();
     std::copy_n(held, words, merged);

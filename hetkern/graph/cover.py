@@ -15,7 +15,7 @@ from hetkern.graph.layout import Bicliques
 from hetkern.graph.product import Product
 
 # The cost rule, in explicit edges' worth of attention. An entry is one source or destination of a block.
-ENTRY_COST = 24
+ENTRY_COST = 32
 SCAN_COST = 50_000  # of having any blocks
 MIN_SAVING = 0.2  # the share of the whole cost that blocks must save
 # Instances listed at once by torch ops, at some 50 bytes each.

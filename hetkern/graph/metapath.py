@@ -117,6 +117,8 @@ class Metapath:
             size, stride = cover.size(), 1
         if (needed := _bytes_needed(size, symmetric)) <= free:
             return cover
+        if stride == 1 and _bytes_needed(Size(size.edges, size.edges, 0), symmetric) <= free:
+            return cover_of(product, blocks=False)  # slower, but it is its own transpose
         about = "about " if stride > 1 else ""
         options = "" if self.instances else "count path instances (instances=True, --instances), "
         raise MetapathTooLargeError(

@@ -92,19 +92,22 @@ def default_metapaths(graph: "HeteroGraph", target: str) -> list[str]:
     """The names of the paths from `target` back to itself that the graph makes plain; none if it has no edges.
 
     Each relation within the type gives one hop, and each relation to another type gives a path there and back.
-    Where there is only one such type, the paths through it to the types beyond are added.
+    Where there is only one such relation, the paths through it to the types beyond are added.
     """
-    if target not in graph.num_nodes:
-        raise ValueError(_unknown_type(graph, target))
+    outward = [hop for hop in _hops_with_edges(graph, target) if hop.destination != target]
+    return list(candidate_metapaths(graph, target, beyond=len(outward) == 1))
+
+
+def candidate_metapaths(graph: "HeteroGraph", target: str, beyond: bool = True) -> Iterator[str]:
+    """The names of the paths of one, two and (with `beyond`) four hops that `default_metapaths` chooses among."""
     first = _hops_with_edges(graph, target)
-    halves = [(hop,) for hop in first if hop.destination != target]
-    if len({hop.destination for (hop,) in halves}) == 1:
-        (near,) = halves[0]
-        onward = _hops_with_edges(graph, near.destination)
-        halves += [(near, hop) for hop in onward if hop.destination not in (target, near.destination)]
-    paths = [(hop,) for hop in first if hop.destination == target]
-    there_and_back = [(*half, *(hop.flipped() for hop in reversed(half))) for half in halves]
-    return [path_name(graph, hops) for hops in (*paths, *there_and_back)]
+    outward = [hop for hop in first if hop.destination != target]
+    yield from (path_name(graph, [hop]) for hop in first if hop.destination == target)
+    yield from (path_name(graph, [hop, hop.flipped()]) for hop in outward)
+    for near in outward if beyond else ():
+        for far in _hops_with_edges(graph, near.destination):
+            if far.destination not in (target, near.destination):
+                yield path_name(graph, [near, far, far.flipped(), near.flipped()])
 
 
 def _checked_list(path: Any) -> Sequence[Any]:
@@ -207,6 +210,8 @@ def _hops_from(graph: "HeteroGraph", source: str) -> Iterator[Hop]:
 
 
 def _hops_with_edges(graph: "HeteroGraph", source: str) -> list[Hop]:
+    if source not in graph.num_nodes:
+        raise ValueError(_unknown_type(graph, source))
     return _distinct(graph, (hop for hop in _hops_from(graph, source) if graph.edges[hop.key].shape[1]))
 
 

@@ -54,14 +54,14 @@ def relation(rows, columns, kind, generator):
 @st.composite
 def graphs_and_paths(draw):
     generator = torch.Generator().manual_seed(draw(st.integers(0, 2**32)))
-    sizes = {"a": [40, 150, 1], "b": [6, 2, 30], "c": [12, 70, 0]}
-    counts = {name: draw(st.sampled_from(choices)) for name, choices in sizes.items()}
+    a, b, c = draw(st.sampled_from([(40, 6, 12), (150, 30, 70), (300, 4, 9), (20, 12, 130), (1, 2, 0)]))
+    counts = {"a": a, "b": b, "c": c}
     kinds = st.sampled_from(["popular", "one", "sparse"])
     keys = [("a", "p", "b"), ("a", "q", "b"), ("c", "r", "a"), ("c", "s", "b"), ("a", "t", "a")]
     edges = {key: relation(counts[key[0]], counts[key[2]], draw(kinds), generator) for key in keys}
     every = [hop for key in keys for hop in (Hop(*key), Hop(*key).flipped())]
     hops = [draw(st.sampled_from(every))]
-    for _ in range(draw(st.integers(0, 2))):
+    for _ in range(draw(st.sampled_from([1, 1, 2, 0]))):
         hops.append(draw(st.sampled_from([hop for hop in every if hop.source == hops[-1].destination])))
     if len(hops) < 3 and draw(st.booleans()):
         hops += [hop.flipped() for hop in reversed(hops)]
