@@ -25,7 +25,7 @@ def metapath_neighbours_kernel(
     ROWS: tl.constexpr,
     WALKERS: tl.constexpr,
 ) -> None:
-    """A program owns ROWS seeds, and a lane one walker. Each slot takes the first end left, and strikes out its copies."""
+    """A program owns ROWS seeds, and a lane one walker. A slot takes the first end left and strikes out its copies."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     lane = tl.arange(0, WALKERS)[None, :]
     seed = tl.load(seeds + row, mask=row < rows, other=-1).to(tl.int32)

@@ -89,7 +89,7 @@ def most_visited_kernel(
     ROWS: tl.constexpr,
     VISITS: tl.constexpr,
 ) -> None:
-    """A program owns ROWS walks. It counts by comparing every two visits, which at a hundred is quicker than sorting."""
+    """A program owns ROWS walks. It counts by comparing every two visits, as they are only about a hundred."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     visited, place = visited + row * visits, tl.arange(0, VISITS)[None, :]
     nodes = tl.load(visited + place, mask=(row < rows) & (place < visits), other=-1)

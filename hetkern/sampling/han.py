@@ -37,6 +37,8 @@ class HANLoader(SeedLoader[HANBatch]):
         batch_size: seeds in a step on one rank.
         x: each type's features, dense or CSR. Those in host memory or in a memory map are fetched ahead.
         device: where batches arrive; by default the sampler's.
+        static: pads the sources to the most that a batch can have, so that shapes repeat, nothing waits for the GPU,
+            and the step can be captured in a CUDA graph. The results are the same. It takes one layer.
     """
 
     def __init__(
@@ -51,17 +53,20 @@ class HANLoader(SeedLoader[HANBatch]):
         rank: int = 0,
         world_size: int = 1,
         device: Device = None,
+        static: bool = False,
     ) -> None:
+        if static and len(sampler.fanouts) > 1:  # padding would enter an inner layer's semantic mean
+            raise ValueError(f"static batches take one layer, got a sampler of {len(sampler.fanouts)}")
         super().__init__(batch_size, seed, rank, world_size, device_or(sampler.device, device))
         self._set_seeds(typed_ids("seeds", seeds, sampler.num_nodes, sampler.device), shuffle)
-        self.sampler, self.x = sampler, dict(x or {})
+        self.sampler, self.x, self.static = sampler, dict(x or {}), static
         for kind, features in self.x.items():
             check_type("x", kind, sampler.num_nodes)
             check_features(f"x[{kind!r}]", features, sampler.num_nodes[kind])
 
     def _start(self, epoch: int, step: int, fetcher: Fetcher) -> Callable[[], HANBatch]:
         seeds, total = self._seeds(epoch, step)
-        blocks = self.sampler.sample_checked(seeds, key_of("blocks", self.seed, epoch, step))
+        blocks = self.sampler.sample_checked(seeds, key_of("blocks", self.seed, epoch, step), self.static)
         rows = {kind: fetcher.start(self.x[kind], ids) for kind, ids in blocks[0].nodes.items() if kind in self.x}
         if self.device != self.sampler.device:
             blocks = [block.to(self.device) for block in blocks]

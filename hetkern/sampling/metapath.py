@@ -9,9 +9,8 @@ from torch import Tensor
 from hetkern.graph.adjacency import Adjacency
 from hetkern.graph.csr import hop_csr
 from hetkern.graph.hetero import HeteroGraph
-from hetkern.graph.indexing import offsets
-from hetkern.graph.layout import Layout
 from hetkern.graph.path import PathSpec, path_name, resolve
+from hetkern.graph.table import TableAdjacency
 from hetkern.ops.plain.draws import key_of
 from hetkern.sampling.checks import Device, Ids, device_or, kernels_for, typed_ids, whole_number
 from hetkern.sampling.numbering import renumber
@@ -86,8 +85,8 @@ class MetapathSampler:
         """
         return self.sample_checked(typed_ids("seeds", seeds, self.num_nodes, self.device), seed)
 
-    def sample_checked(self, seeds: dict[str, Tensor], seed: int) -> list[Block]:
-        """`sample`, for seeds known to be contiguous int64 ids in range and on the sampler's device."""
+    def sample_checked(self, seeds: dict[str, Tensor], seed: int, static: bool = False) -> list[Block]:
+        """`sample`, for contiguous int64 seeds known to be in range and on the device. For `static`, see `HANLoader`."""
         blocks: list[Block] = []
         for layer, fanout in enumerate(reversed(self.fanouts)):
             tables = {
@@ -95,7 +94,7 @@ class MetapathSampler:
                 for nth, (name, hops) in enumerate(self.paths.items())
                 if hops[-1].destination in seeds
             }
-            blocks.insert(0, self._block(seeds, tables))
+            blocks.insert(0, self._block(seeds, tables, static))
             seeds = blocks[0].nodes
         return blocks
 
@@ -105,22 +104,21 @@ class MetapathSampler:
         indptrs, indices, _ = zip(*(self._relations[hop] for hop in reversed(hops)), strict=True)
         self_loops = self.self_loops and hops[0].source == hops[-1].destination
         if not all(tensor.numel() for tensor in (seeds, *indices)):
-            return torch.nn.functional.pad(seeds[:, None].int(), (0, fanout), value=-1)[:, int(not self_loops) :]
+            own = seeds[:, None].int() if self_loops else seeds.new_full((len(seeds), 1), -1, dtype=torch.int32)
+            return torch.nn.functional.pad(own, (0, fanout - 1), value=-1)
         walkers = fanout * (WALKERS_PER_NEIGHBOUR if len(hops) > 1 else 1)
         ops = kernels_for("metapath_neighbours", self.backend, self.device)
         return ops.metapath_neighbours(indptrs, indices, seeds, fanout, walkers, self_loops, key)
 
-    def _block(self, seeds: dict[str, Tensor], tables: dict[str, Tensor]) -> Block:
+    def _block(self, seeds: dict[str, Tensor], tables: dict[str, Tensor], static: bool) -> Block:
         nodes, adjacencies = {}, {}
         for kind, count in self.num_nodes.items():
             if names := [name for name in tables if self.paths[name][0].source == kind]:
                 own = seeds[kind] if kind in seeds else torch.empty(0, dtype=torch.int64, device=self.device)
-                nodes[kind], renumbered = renumber(own, [tables[name] for name in names], count)
+                nodes[kind], renumbered = renumber(own, [tables[name] for name in names], count, padded=static)
                 for name, table in zip(names, renumbered, strict=True):
-                    found = table >= 0
-                    layout = Layout(len(nodes[kind]), offsets(found.sum(1)), table.masked_select(found), distinct=True)
-                    adjacencies[name] = Adjacency(layout)
+                    adjacencies[name] = TableAdjacency(table, nodes[kind].shape[0], static)
             elif kind in seeds:
                 nodes[kind] = seeds[kind]
-        num_dst = {kind: len(ids) for kind, ids in seeds.items()}
+        num_dst = {kind: ids.shape[0] for kind, ids in seeds.items()}
         return Block(nodes, num_dst, {name: adjacencies[name] for name in tables})
