@@ -176,5 +176,5 @@ def _stride(product: Product) -> int:
 
 
 def _bytes_needed(size: Size, symmetric: bool) -> int:
-    """The peak. An edge takes 4 bytes and is copied once; making a transpose takes three more arrays as long."""
-    return (8 if symmetric and not size.entries else 20) * size.explicit + 64 * size.entries
+    """The peak. An explicit edge takes 4 bytes and may be copied once; the rest is for making a transpose."""
+    return (8 if symmetric and not size.entries else 26) * size.explicit + 64 * size.entries

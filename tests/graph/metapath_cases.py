@@ -21,6 +21,8 @@ REAL = {
     "dblp-aptpa": ("dblp.npz", "author-paper-term-paper-author", 7_043_571),
     "imdb-mam": ("imdb.npz", "movie-actor-movie", 85_358),
     "imdb-mdm": ("imdb.npz", "movie-director-movie", 17_446),
+    "academic-apa": ("hetgnn-academic", "author-paper-author", 117_311),
+    "academic-apvpa": ("hetgnn-academic", "author-paper-venue-paper-author", 53_261_773),
     "yelp-ubu": ("yelp.npz", "user-business-user", 11_282_769),
     "yelp-bub": ("yelp.npz", "business-user-business", 9_867_256),
     "yelp-bcab": ("yelp.npz", "business-category-business", 42_620_674),

@@ -1,11 +1,10 @@
-import copy
 import pickle
 
 import numpy as np
 import pytest
 import scipy.sparse
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import hetkern
@@ -52,27 +51,39 @@ def test_the_last_type_gathers():
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("kind", ["one", pytest.param("popular", marks=needs_native)])
-@pytest.mark.parametrize("instances", [False, True])
-@pytest.mark.parametrize("dropout", [0.0, 0.5])
-def test_attention_equals_that_on_the_multiplied_out_graph(device, kind, instances, dropout):
-    with eager_blocks(entry_cost=3):
-        adjacency = tagged(120, 8, kind).to(device).metapath("paper-tag-paper", True, instances=instances)
-    assert adjacency.layout.bicliques is not None
+@settings(max_examples=40)
+@given(case=graphs_and_paths(), instances=st.booleans(), dropout=st.sampled_from([0.0, 0.5]))
+def test_attention_equals_that_on_the_multiplied_out_graph(device, case, instances, dropout):
+    graph, hops = case
+    with eager_blocks():
+        adjacency = graph.to(device).metapath(hops, self_loops=True, instances=instances)
+    assume(adjacency.layout.bicliques is not None and adjacency.num_edges < 10**6)
     assert_same_attention(adjacency, dropout)
 
 
-def assert_same_attention(adjacency, dropout, heads=2):
-    h, grad = torch.randn(2, adjacency.num_src, heads, 4, device=adjacency.device)
-    s_src, s_dst = torch.randn(2, adjacency.num_src, heads, device=adjacency.device)
-    inputs = [t.requires_grad_() for t in (h, s_src.round(decimals=1), s_dst)]
+@needs_native
+@pytest.mark.parametrize("name", ["acm-psp", "acm3025-psp", "dblp-apcpa", "dblp-aptpa", "yelp-ubu"])
+def test_attention_on_real_bicliques(data_dir, name):
+    file, path, _ = REAL[name]
+    adjacency = hetkern.load(data_dir / file).to(DEVICES[-1]).metapath(path, self_loops=True)
+    assert adjacency.layout.bicliques is not None
+    assert_same_attention(adjacency, 0.0, 0.5)
 
-    def run(on):
+
+def assert_same_attention(adjacency, *dropouts):
+    """Holds outputs and gradients against the CSR kernel's, with many scores tied."""
+    sizes, expanded = (adjacency.num_src, adjacency.num_dst), adjacency.expanded()
+    h, grad = (torch.randn(size, 2, 4, device=adjacency.device) for size in sizes)
+    s_src, s_dst = (torch.randn(size, 2, device=adjacency.device).round(decimals=1) for size in sizes)
+    inputs = [t.requires_grad_() for t in (h, s_src, s_dst)]
+
+    def run(on, dropout):
         torch.manual_seed(1)
         return with_gradients(lambda *args: hetkern.attention(on, *args, dropout=dropout), inputs, grad)
 
-    for got, want in zip(run(adjacency), run(adjacency.expanded()), strict=True):
-        assert_near(got, want, 1e-5, 1e-6)
+    for dropout in dropouts:
+        for got, want in zip(run(adjacency, dropout), run(expanded, dropout), strict=True):
+            assert_near(got, want, 1e-5, 1e-6)
 
 
 @needs_native
@@ -145,7 +156,7 @@ def test_rows_reuse_the_relations_and_leave_the_graph_as_it_was(monkeypatch):
     assert held(graph.metapath("paper-tag-paper", rows=[2])).equal(
         expected(graph, resolve(graph, "paper-tag-paper"))[[2]]
     )
-    assert len(pickle.dumps(copy.copy(graph))) == len(before)
+    assert len(pickle.dumps(graph)) == len(before)
 
 
 @pytest.mark.parametrize(
@@ -189,3 +200,14 @@ def test_a_path_too_long_to_count_is_estimated(monkeypatch, native):
         monkeypatch.setattr(metapath, "available_bytes", lambda device: 1000)
         with pytest.raises(MemoryError, match=f"about {estimate.edges:,} edges"):
             path.adjacency()
+
+
+@needs_native
+def test_plain_csr_serves_where_it_alone_fits(monkeypatch):
+    graph = tagged(3000, 100, "sparse")
+    monkeypatch.setattr(metapath, "_SURELY_FREE", 0)
+    with eager_blocks(entry_cost=20):
+        covered = Metapath(graph, "paper-tag-paper").footprint()
+        monkeypatch.setattr(metapath, "available_bytes", lambda device: covered.nbytes - 1)
+        layout = graph.metapath("paper-tag-paper").layout
+    assert covered.in_bicliques and layout.symmetric and layout.num_explicit == covered.edges
