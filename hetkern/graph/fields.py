@@ -70,18 +70,25 @@ def edge_set(what: str, edges: Any, num_src: int, num_dst: int) -> Tensor:
     if edges.shape[0] != 2:
         raise ValueError(f"{what} must have shape [2, edges], got {list(edges.shape)}")
     check_ids(edges, {f"a source in {what}": num_src, f"a destination in {what}": num_dst})
-    keys = edges[0].to(torch.int64, copy=True).bitwise_left_shift_(32).bitwise_or_(edges[1])
+    keys = edges.new_empty(edges.shape[1], dtype=torch.int64)
+    # Little-endian, so that a key has its source in the high half.
+    halves = keys.view(torch.int32).view(-1, 2)
+    halves[:, 1], halves[:, 0] = edges
     if bool((keys[1:] > keys[:-1]).all()):
         return edges.long().contiguous()
-    if keys.is_cpu:
-        keys.numpy().sort()  # vectorised, and several times as fast as torch's
-    else:
-        keys = keys.sort().values
-    keys = keys.unique_consecutive()
+    keys = _sorted_distinct(keys)
     pairs = keys.new_empty(2, len(keys))
-    torch.bitwise_right_shift(keys, 32, out=pairs[0])
-    torch.bitwise_and(keys, 2**32 - 1, out=pairs[1])
+    pairs[1], pairs[0] = keys.view(torch.int32).view(-1, 2).T
     return pairs
+
+
+def _sorted_distinct(keys: Tensor) -> Tensor:
+    if not keys.is_cpu:
+        return keys.unique()
+    # numpy's vectorised sort is several times as fast as torch's.
+    values = keys.numpy()
+    values.sort()
+    return torch.from_numpy(values[np.append(True, values[1:] != values[:-1])])
 
 
 @quiet_sparse()
@@ -156,6 +163,6 @@ def split_parts(what: str, parts: Any, labelled: Tensor) -> list[Tensor]:
 
 def distinct_names(what: str, values: Iterable[Any]) -> list[str]:
     names = list(map(str, values.tolist() if isinstance(values, np.ndarray | Tensor) else values))
-    if len(set(names)) != len(names):
+    if len(set(names)) < len(names):
         raise ValueError(f"{what} holds {Counter(names).most_common(1)[0][0]!r} more than once")
     return names

@@ -35,22 +35,27 @@ def build(description: Description, folder: Path, encoders: dict[str, Any] | Non
     if encoders and encoders.get("version") != ENCODERS_VERSION:
         raise ValueError(f"the encoders have version {encoders.get('version')}; this hetkern reads {ENCODERS_VERSION}")
     builder = _Builder(description, folder, encoders or None)
-    edges = builder.edges()
-    names = {kind: cells.as_numpy(builder.ids[kind]) for kind in description.nodes}
-    labelled = builder.labels(names)
-    x, fitted = builder.features(labelled)
-    label_encoder = labelled.encoder if labelled else (encoders or {}).get("labels")
-    graph = HeteroGraph(
-        {kind: len(ids) for kind, ids in names.items()},
-        edges,
-        x=x,
-        y={labelled.encoder["type"]: labelled.y} if labelled else {},
-        splits=labelled.splits if labelled else {},
-        ids=names,
-        classes={label_encoder["type"]: label_encoder["classes"]} if label_encoder else {},
-        encoders=encoders or {"version": ENCODERS_VERSION, "features": fitted, "labels": label_encoder},
-    )
+    counts = {kind: len(builder.ids[kind]) for kind in description.nodes}
+    with ThreadPoolExecutor(1) as pool:
+        # Making millions of Python strings takes as long as sorting the edges, which needs no interpreter lock.
+        names = pool.submit(lambda: {kind: cells.as_numpy(builder.ids[kind]) for kind in counts})
+        edges = builder.edges()
+        labelled = builder.labels(names.result()) if description.labels else None
+        x, fitted = builder.features(labelled)
+        label_encoder = labelled.encoder if labelled else (encoders or {}).get("labels")
+        graph = HeteroGraph(
+            counts,
+            edges,
+            x=x,
+            y={labelled.encoder["type"]: labelled.y} if labelled else {},
+            splits=labelled.splits if labelled else {},
+            classes={label_encoder["type"]: label_encoder["classes"]} if label_encoder else {},
+            encoders=encoders or {"version": ENCODERS_VERSION, "features": fitted, "labels": label_encoder},
+        )
+        graph.ids = names.result()  # distinct by construction, and slow to check again
     for relation, pairs in edges.items():
+        if not pairs.size:
+            notice("%s has no edges", "/".join(relation))
         if repeats := pairs.shape[1] - graph.edges[relation].shape[1]:
             notice("%s: %d edge(s) repeat an earlier one, and count once", "/".join(relation), repeats)
     return graph
@@ -176,7 +181,9 @@ class _Builder:
         else:
             self.ids[kind], found = implied_ids(list(mentions.values()), kind, ignore_case)
         pairs = zip(mentions.items(), found, strict=True)
-        return {key: (mention.values.rows, nodes[mention.values.codes]) for (key, mention), nodes in pairs}
+        return {
+            key: (mention.values.rows, cells.gathered(nodes, mention.values.codes)) for (key, mention), nodes in pairs
+        }
 
     def _end(self, table: Table, kind: str, names: list[str]) -> End:
         """The nodes in these columns, by row. With no column, each row's own."""

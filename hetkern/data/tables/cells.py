@@ -64,38 +64,43 @@ def is_marker(texts: pa.Array) -> np.ndarray:
 
 def distinct(column: pa.ChunkedArray, rows: np.ndarray | None, missing: list[str]) -> Values:
     """The cells that are not blank or missing, without outer spaces. Texts come in the order of their first use."""
-    codes, texts = _small_integers(column) or _encoded(as_text(column))
+    codes, texts = encoded(column)
+    texts = pc.utf8_trim_whitespace(texts)
+    if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+        texts = pa.array([unicodedata.normalize("NFC", text.strip("\ufeff\u200b")) for text in texts.to_pylist()], TEXT)
     return Values(rows, codes, texts).without(as_numpy(pc.is_in(texts, pa.array(["", *missing], TEXT))))
 
 
-def _encoded(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    encoded = column.dictionary_encode().combine_chunks()
-    texts = pc.utf8_trim_whitespace(encoded.dictionary)
-    if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
-        texts = pa.array([unicodedata.normalize("NFC", text.strip("\ufeff\u200b")) for text in texts.to_pylist()], TEXT)
-    return as_numpy(encoded.indices), texts
+def encoded(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """Codes that number the distinct cells in the order of their first use, and the text of each."""
+    column = _as_integers(column) if column.type == TEXT else column
+    if pa.types.is_integer(column.type) and not column.null_count and 0 < len(column) < 2**31:
+        numbers = as_numpy(column)
+        count, top = len(numbers), int(numbers.max())
+        # Small integers index an array, which is several times as fast as hashing them.
+        if numbers.min() >= 0 and top <= 4 * count:
+            table = np.full(top + 1, count, np.int32)
+            np.minimum.at(table, numbers, np.arange(count, dtype=np.int32))
+            used = numbers[np.sort(table[table < count])]
+            table[used] = np.arange(len(used))
+            return gathered(table, numbers), pa.array(used).cast(TEXT)
+    whole = pa.types.is_integer(column.type) and not column.null_count
+    result = (column if whole else as_text(column)).dictionary_encode().combine_chunks()
+    return as_numpy(result.indices), result.dictionary.cast(TEXT)
 
 
-def _small_integers(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array] | None:
-    """The same encoding without hashing, for ids such as 7 (not 007) that can index an array of the column's size."""
-    if column.null_count or not 0 < len(column) < 2**31:
-        return None
-    if column.type == TEXT:
-        if not pc.all(pc.ascii_is_decimal(column)).as_py():
-            return None
-        if not pc.all(pc.equal(column.filter(pc.starts_with(column, "0")), "0"), min_count=0).as_py():
-            return None
-    elif not pa.types.is_integer(column.type):
-        return None
+def _as_integers(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As int32 if every text is the plain spelling of one, as 7 is and 007 is not, so that nothing is lost."""
+    if not pc.all(pc.ascii_is_decimal(texts)).as_py():
+        return texts
+    if not pc.all(pc.equal(texts.filter(pc.starts_with(texts, "0")), "0"), min_count=0).as_py():
+        return texts
     try:
-        numbers = as_numpy(column.cast(pa.int32()))
+        return texts.cast(pa.int32())
     except pa.ArrowInvalid:
-        return None
-    count, top = len(numbers), int(numbers.max())
-    if numbers.min() < 0 or top > 4 * count:
-        return None
-    table = np.full(top + 1, count, np.int32)
-    np.minimum.at(table, numbers, np.arange(count, dtype=np.int32))
-    used = numbers[np.sort(table[table < count])]
-    table[used] = np.arange(len(used))
-    return table[numbers], pa.array(used).cast(TEXT)
+        return texts
+
+
+def gathered(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`values[places]`, without the int64 copy that numpy makes of int32 places."""
+    return places if np.array_equal(values, np.arange(len(values))) else as_numpy(pc.take(values, places))

@@ -28,8 +28,8 @@ class Source:
     separators: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
-            raise ValueError(f"delimiter must be one character, got {self.delimiter!r}")
+        if self.delimiter is not None and (len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'):
+            raise ValueError(f"delimiter must be one ASCII character, got {self.delimiter!r}")
         if "" in self.separators.values():
             raise ValueError("a separator must not be empty")
         try:

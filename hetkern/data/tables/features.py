@@ -45,6 +45,8 @@ def read_features(
             present, texts = _indicators(table, name, role == "text")
             if given is None:
                 encoder["values"] = _commonest(present[np.flatnonzero(fit_on)], texts, nodes.max_values)
+                if not encoder["values"]:
+                    notice("%s: column %r is empty, and gives no features", table.name, name)
             place = cells.as_numpy(pc.index_in(texts, pa.array(encoder["values"], cells.TEXT)).fill_null(-1))
             known = np.flatnonzero(place >= 0)
             if role == "categories" and len(known) < len(texts) and (given or len(known) == nodes.max_values):

@@ -6,8 +6,8 @@ import unicodedata
 
 
 def fold(text: str) -> str:
-    """The text without what people do not see as a difference: letter case, outer spaces and how accents are coded."""
-    return unicodedata.normalize("NFC", text).strip().casefold()
+    """The text without what people do not see as a difference: letter case, outer spaces and how letters are coded."""
+    return unicodedata.normalize("NFKC", text).strip().casefold()
 
 
 def matches(wanted: str, header: list[str]) -> list[int]:
@@ -16,6 +16,10 @@ def matches(wanted: str, header: list[str]) -> list[int]:
         return [i for i, name in enumerate(header) if name == wanted]
     pattern = re.compile(".*".join(map(re.escape, fold(wanted).split("*"))), re.S)
     return [i for i, name in enumerate(header) if name and pattern.fullmatch(fold(name))]
+
+
+def chosen(header: list[str], wanted: list[str]) -> list[int]:
+    return sorted({place for name in wanted for place in matches(name, header)})
 
 
 def no_column(wanted: str, header: list[str]) -> ValueError:

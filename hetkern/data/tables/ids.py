@@ -11,7 +11,10 @@ from hetkern.data.files import notice
 from hetkern.data.tables import cells
 from hetkern.data.tables.cells import Values
 from hetkern.data.tables.description import Nodes
+from hetkern.data.tables.headers import fold
 from hetkern.data.tables.table import Table
+
+TOTALS = ("total", "totals", "grand total", "sum")
 
 
 class Mention(NamedTuple):
@@ -34,6 +37,8 @@ def declared_ids(table: Table, kind: str, nodes: Nodes) -> tuple[Table, pa.Array
         return table, pa.array(np.arange(len(table))).cast(cells.TEXT)
     parts = [values.texts.take(values.codes) for values in map(table.single_values, columns)]
     ids = pc.binary_join_element_wise(*parts, pa.scalar(", ", cells.TEXT))
+    if fold(ids[-1].as_py()).rstrip(":") in TOTALS:
+        raise table.error(len(ids) - 1, columns[0], "the last row looks like totals; remove it, or move it up if not")
     node, first = _numbered(cells.folded(ids) if nodes.ignore_case else ids)
     if len(first) == len(ids):
         return table, ids
@@ -54,7 +59,8 @@ def declared_ids(table: Table, kind: str, nodes: Nodes) -> tuple[Table, pa.Array
 def find(mention: Mention, kind: str, ids: pa.Array, ignore_case: bool | None) -> np.ndarray:
     """The node of each of a column's distinct texts, among the ids of a node table."""
     texts = mention.values.texts
-    found = pc.index_in(texts, ids)
+    number, _ = cells.encoded(pa.chunked_array([ids, texts]))
+    found = pa.array(number[len(ids) :], mask=number[len(ids) :] >= len(ids))
     if found.null_count and ignore_case is not False:
         lower = cells.folded(ids)
         # If two ids differ only in case, then case matters in these ids.
@@ -103,7 +109,7 @@ def implied_ids(mentions: list[Mention], kind: str, ignore_case: bool | None) ->
 
 def _numbered(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The number of each text, counting distinct ones in order, and where each number first stands."""
-    number = cells.as_numpy(texts.dictionary_encode().indices)
+    number, _ = cells.encoded(pa.chunked_array([texts]))
     return number, np.flatnonzero(np.diff(np.maximum.accumulate(number), prepend=-1))
 
 

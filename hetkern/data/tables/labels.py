@@ -55,7 +55,7 @@ def read_labels(
 def _key(text: str) -> str:
     """What the spellings of a class share. A program that saves labels with gaps may write class 1 as 1.0."""
     whole, _, fraction = text.partition(".")
-    return whole if whole.lstrip("-").isdecimal() and fraction == "0" else fold(text)
+    return whole if whole.lstrip("-").isdecimal() and fraction == "0" else fold(text).removesuffix(".")
 
 
 def _classes(table: Table, column: str, values: Values, labels: Labels) -> list[str]:

@@ -11,7 +11,7 @@ from hetkern.data.tables.table import Table
 def read_numbers(table: Table, names: list[str], allow_gaps: bool) -> list[np.ndarray]:
     """float64 [rows, width] for each column, with NaN in the gaps. Only a column of lists is wider than 1."""
     items = {name: table.items(name) for name in names}
-    texts = {name: _cleaned(table, column) for name, (_, column) in items.items() if not _is_numeric(column.type)}
+    texts = {name: _cleaned(table, column) for name, (_, column) in items.items() if _is_written(table, column)}
     decimal = table.source.decimal or _decimal_mark(table, texts, items)
     matrices = []
     for name, (rows, column) in items.items():
@@ -36,9 +36,11 @@ def _row(rows: np.ndarray | None, item: int) -> int:
     return item if rows is None else rows[item]
 
 
-def _is_numeric(kind: pa.DataType) -> bool:
-    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
-    return any(test(kind) for test in tests)
+def _is_written(table: Table, column: pa.ChunkedArray) -> bool:
+    """Whether a column is read as text. Integers are when `missing` may list one of them, such as 999."""
+    if pa.types.is_integer(column.type):
+        return bool(table.source.missing)
+    return not any(test(column.type) for test in (pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean))
 
 
 def _cleaned(table: Table, column: pa.ChunkedArray) -> pa.ChunkedArray:

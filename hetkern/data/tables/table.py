@@ -14,14 +14,14 @@ from hetkern.data.tables import cells
 from hetkern.data.tables.cells import Values
 from hetkern.data.tables.delimited import read_delimited
 from hetkern.data.tables.description import Source
-from hetkern.data.tables.headers import fold, matches, no_column
+from hetkern.data.tables.headers import chosen, fold, matches, no_column
 
 
 class Table:
     """The wanted columns of a source. `title` names a data frame in messages; a file goes by its path."""
 
     def __init__(self, source: Source, folder: Path, title: str, required: list[str], optional: list[str]) -> None:
-        self.source, self.unit, self.delimiter = source, "row", None
+        self.source, self.unit, self.delimiter = source, "row", ""
         path = folder / source.table if isinstance(source.table, str | os.PathLike) else None
         self.name = str(path or title)
         wanted = required + optional
@@ -33,10 +33,11 @@ class Table:
             elif path.suffix.lower() in (".xlsx", ".xls", ".ods"):
                 raise ValueError("workbooks are not read; save the sheet as CSV")
             else:
-                self.rows, self.lines, self.delimiter = read_delimited(path, source, required or optional)
-                self.unit = "line"
-            if self.delimiter is None:
-                self.lines = np.arange(1, len(self.rows) + 1)
+                header, columns, self.lines = read_delimited(path, source, required, optional)
+                self.rows = _with_blanks(header.names, columns, len(self.lines))
+                self.unit, self.delimiter = "line", header.delimiter
+            if not self.delimiter:
+                self.lines = range(1, len(self.rows) + 1)
         for name in required:
             self.expand([name])
 
@@ -66,7 +67,7 @@ class Table:
 
     def take(self, rows: np.ndarray) -> "Table":
         taken = copy.copy(self)
-        taken.rows, taken.lines = self.rows.take(rows), self.lines[rows]
+        taken.rows, taken.lines = self.rows.take(rows), np.asarray(self.lines)[rows]
         return taken
 
     def separator(self, name: str) -> str | None:
@@ -109,10 +110,6 @@ def _flattened(rows: np.ndarray | None, lists: pa.ChunkedArray) -> tuple[np.ndar
     return (np.arange(len(lists)) if rows is None else rows).repeat(lengths), pc.list_flatten(lists)
 
 
-def _chosen(header: list[str], wanted: list[str]) -> set[int]:
-    return {place for name in wanted for place in matches(name, header)}
-
-
 def _with_blanks(header: list[str], columns: dict[int, Any], count: int) -> pa.Table:
     """Columns that are not wanted keep their names, for messages, and cost nothing."""
     blank = pa.nulls(count)
@@ -125,7 +122,7 @@ def _from_parquet(path: Path, wanted: list[str]) -> pa.Table:
     with path.open("rb") as file:
         parquet = pyarrow.parquet.ParquetFile(file)
         header, about = parquet.schema_arrow.names, parquet.metadata
-        names = [header[i] for i in sorted(_chosen(header, wanted))]
+        names = [header[i] for i in chosen(header, wanted)]
         groups = (about.row_group(i) for i in range(about.num_row_groups))
         chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
         read = [c for c in chunks if any(f"{c.path_in_schema}.".startswith(f"{name}.") for name in names)]
@@ -144,7 +141,7 @@ def _from_frame(frame: Any, wanted: list[str]) -> pa.Table:
     if frame.index.name is not None and fold(str(frame.index.name)) not in [fold(str(c)) for c in frame.columns]:
         frame = frame.reset_index()
     header, columns = [str(name) for name in frame.columns], {}
-    for i in _chosen(header, wanted):
+    for i in chosen(header, wanted):
         with reading(f"column {header[i]!r}"):
             columns[i] = pa.array(frame.iloc[:, i], from_pandas=True)
     return _with_blanks(header, columns, len(frame))
