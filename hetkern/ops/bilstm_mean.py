@@ -1,33 +1,220 @@
 """The mean of a Bi-LSTM's outputs over each row's neighbours."""
 
+import contextlib
+import math
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from hetkern.ops.checks import check_tensor
+from hetkern.backend import choose, kernels
+from hetkern.ops.checks import HALF, check_tensor
+from hetkern.ops.lstm_weights import pack_weights, rows_and_slots
+from hetkern.ops.neighbour_table import check_neighbours, checked_neighbours_op, narrow_to_table
+from hetkern.ops.plain.bilstm_mean import bilstm_mean_plain
 
 
 def bilstm_mean(
     lstm: nn.LSTM, x: Tensor, neighbours: Tensor | None = None, backend: str | None = None, *, check: bool = True
 ) -> Tensor:
-    """`lstm(x[neighbours])[0].mean(1)`, where trailing -1s pad a row and an empty row gives zeros."""
-    if neighbours is None:
-        check_tensor("x", x, ("rows", "slots", lstm.input_size), lstm.weight_hh_l0.device)
-        neighbours = torch.arange(x.shape[0] * x.shape[1], device=x.device).view(x.shape[:2])
-        x = x.flatten(0, 1)
-    check_tensor("x", x, ("nodes", lstm.input_size), lstm.weight_hh_l0.device)
-    check_tensor("neighbours", neighbours, ("rows", "slots"), x.device, (torch.int32, torch.int64))
-    present = neighbours >= 0
-    if check and ((neighbours < -1) | (neighbours >= len(x))).any():
-        raise IndexError(f"neighbours must be -1 or below {len(x)}")
-    if check and (present[:, 1:] > present[:, :-1]).any():
-        raise ValueError("-1 may only pad the end of a row of neighbours")
-    lengths = present.sum(1, keepdim=True)
-    rows = torch.cat([x, x.new_zeros(1, x.shape[1])])[neighbours]
-    halves = []
-    for side, weights in enumerate(lstm.all_weights):
-        h = c = total = x.new_zeros(len(neighbours), lstm.hidden_size)
-        for slot in range(neighbours.shape[1])[:: 1 - 2 * side]:
-            h, c = (state * present[:, slot, None] for state in torch.lstm_cell(rows[:, slot], (h, c), *weights))
-            total = total + h
-        halves.append(total)
-    return torch.cat(halves, 1) / lengths.clamp(min=1)
+    """`lstm(x[neighbours])[0].mean(1)`, with each node projected once and nothing gathered into memory.
+
+    On a GPU, float32 has TF32's precision unless `torch.backends.cudnn.allow_tf32` is off, as in `nn.LSTM`.
+
+    Args:
+        lstm: one bidirectional layer. Only its parameters are used, so `batch_first` and hooks play no part.
+        x: [nodes, input_size]; or, without `neighbours`, each row's own items, [rows, slots, input_size].
+        neighbours: int32 or int64 [rows, slots]. Trailing -1s pad a row, and an empty row gives zeros.
+        backend: one of `hetkern.backends()`; by default the fastest for the tensors' device. Sizes that its
+            kernels do not take run on torch's LSTM.
+        check: refuse an id that is out of range or follows a -1. That waits for the GPU, so it is left out while
+            a CUDA graph is captured. Unchecked, such a row gives NaN.
+
+    Returns:
+        [rows, 2 * hidden_size], in the dtype of x or of autocast.
+    """
+    if compiling := torch.compiler.is_compiling():
+        from torch._dynamo.comptime import comptime
+
+        comptime(_let_dynamo_read_lstm)
+    _check_lstm(lstm)
+    weights, hidden = pack_weights(lstm), lstm.hidden_size
+    device = weights.device
+    autocast = torch.is_autocast_enabled(device.type) and weights.dtype != torch.float64
+    _check_inputs(x, neighbours, lstm.input_size, device, (torch.float32, *HALF) if autocast else (weights.dtype,))
+    if neighbours is not None:
+        if check and compiling:
+            neighbours = checked_neighbours_op(neighbours, x.shape[0])
+        elif check:
+            check_neighbours(neighbours, x.shape[0])
+        if x.shape[0] > neighbours.numel():
+            x, neighbours = narrow_to_table(x, neighbours)
+    if autocast:
+        dtype = torch.get_autocast_dtype(device.type)
+        x, weights = x.to(dtype), weights.to(dtype)
+
+    exact = _wants_exact(x)
+    train = torch.is_grad_enabled() and (x.requires_grad or weights.requires_grad)
+    if compiling:
+        return bilstm_mean_op(x, neighbours, weights, hidden, exact, backend, train)[0]
+    if _fused(x, neighbours, hidden, exact, backend) is None:
+        return bilstm_mean_plain(x, neighbours, weights, hidden)
+    if train:
+        return BiLstmMean.apply(x, neighbours, weights, hidden, backend)
+    return _forward(x, neighbours, weights, hidden, exact, backend, train=False)[0]
+
+
+class BiLstmMean(torch.autograd.Function):
+    """The autograd Function behind `hetkern.bilstm_mean`. It takes the weights as `pack_weights` gives them."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, neighbours: Tensor | None, weights: Tensor, hidden: int, backend: str | None = None
+    ) -> Tensor:
+        ctx.settings = hidden, _wants_exact(x), backend
+        out, saved = _forward(x, neighbours, weights, *ctx.settings, any(ctx.needs_input_grad))
+        ctx.save_for_backward(x, neighbours, weights, *saved)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, neighbours, weights, *saved = ctx.saved_tensors
+        if torch.is_grad_enabled() or _fused(x, neighbours, *ctx.settings) is None:
+            d_x, d_weights = _plain_backward(grad, x, neighbours, weights)
+        else:
+            d_x, d_weights = _backward(grad, x, neighbours, weights, saved, ctx.settings[-1], ctx.needs_input_grad[0])
+        return d_x, None, d_weights, None, None
+
+
+def _fused(x: Tensor, neighbours: Tensor | None, hidden: int, exact: bool, backend: str | None) -> Any:
+    """The module whose kernels run this call, or None for torch's LSTM."""
+    name = choose(backend, x.device, x.dtype)
+    if name in ("torch", "cuda") or x.numel() == 0 or math.prod(rows_and_slots(x, neighbours)) == 0:
+        return None
+    module = kernels(name, "bilstm_mean")
+    return module if module.takes(hidden, exact, x.device) else None
+
+
+def _forward(
+    x: Tensor, neighbours: Tensor | None, weights: Tensor, hidden: int, exact: bool, backend: str | None, train: bool
+) -> tuple[Tensor, list[Tensor]]:
+    check_tensor("weights", weights, (2, "size"), weights.device)
+    _check_inputs(x, neighbours, weights.shape[1] // (4 * hidden) - hidden - 2, weights.device, (weights.dtype,))
+    module = _fused(x, neighbours, hidden, exact, backend)
+    if module is None:
+        return bilstm_mean_plain(x, neighbours, weights, hidden).contiguous(), []
+    return module.bilstm_mean_fwd(*_contiguous(x, neighbours, weights), hidden, exact, train)
+
+
+def _backward(
+    grad: Tensor,
+    x: Tensor,
+    neighbours: Tensor | None,
+    weights: Tensor,
+    saved: list[Tensor],
+    backend: str | None,
+    input_grad: bool,
+) -> tuple[Tensor | None, Tensor]:
+    """Autograd rounds the weights' gradient, which is float32, to their dtype."""
+    module = kernels(choose(backend, x.device, x.dtype), "bilstm_mean")
+    return module.bilstm_mean_bwd(*_contiguous(grad, x, neighbours, weights), _contiguous(*saved), input_grad)
+
+
+def _plain_backward(grad: Tensor, x: Tensor, neighbours: Tensor | None, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Runs the forward pass again on torch's LSTM. Under `create_graph` the result can be differentiated."""
+    again, cudnn = torch.is_grad_enabled(), torch.backends.cudnn
+    with torch.enable_grad(), cudnn.flags(enabled=False) if again else contextlib.nullcontext():
+        x, weights = (t.view_as(t) if again and t.requires_grad else t.detach().requires_grad_() for t in (x, weights))
+        out = bilstm_mean_plain(x, neighbours, weights, grad.shape[1] // 2)
+        d_x, d_weights = torch.autograd.grad(out, (x, weights), grad, create_graph=again)
+    return d_x, d_weights
+
+
+def _wants_exact(x: Tensor) -> bool:
+    return x.dtype == torch.float32 and not (x.is_cuda and torch.backends.cudnn.rnn.fp32_precision == "tf32")
+
+
+def _contiguous(*tensors: Tensor | None) -> list[Any]:
+    return [tensor if tensor is None else tensor.contiguous() for tensor in tensors]
+
+
+def _let_dynamo_read_lstm(tracer: Any) -> None:
+    """Dynamo refuses even to look at an nn.LSTM unless `allow_rnn` is set. This one is never called."""
+    with torch._dynamo.config.patch(allow_rnn=True):
+        tracer.get_local("lstm").python_type()
+
+
+def _check_lstm(lstm: nn.LSTM) -> None:
+    if not isinstance(lstm, nn.LSTM):
+        raise TypeError(f"lstm must be a torch.nn.LSTM, got {type(lstm).__name__}")
+    for name, wanted in ("num_layers", 1), ("bidirectional", True), ("proj_size", 0):
+        if getattr(lstm, name) != wanted:
+            raise ValueError(f"lstm must have {name}={wanted}, got {name}={getattr(lstm, name)}")
+
+
+def _check_inputs(
+    x: Tensor, neighbours: Tensor | None, width: int, device: torch.device, dtypes: tuple[torch.dtype, ...]
+) -> None:
+    check_tensor("x", x, ("rows", "slots", width) if neighbours is None else ("nodes", width), device, dtypes)
+    if neighbours is not None:
+        check_tensor("neighbours", neighbours, ("rows", "slots"), device, (torch.int32, torch.int64))
+
+
+# The same two passes as registered ops, for torch.compile.
+
+
+@torch.library.custom_op("hetkern::bilstm_mean", mutates_args=())
+def bilstm_mean_op(
+    x: Tensor, neighbours: Tensor | None, weights: Tensor, hidden: int, exact: bool, backend: str | None, train: bool
+) -> list[Tensor]:
+    """The output, then with `train` what the backend saves for its backward pass."""
+    out, saved = _forward(x, neighbours, weights, hidden, exact, backend, train)
+    return [out, *saved]
+
+
+@bilstm_mean_op.register_fake
+def _(
+    x: Tensor, neighbours: Tensor | None, weights: Tensor, hidden: int, exact: bool, backend: str | None, train: bool
+) -> list[Tensor]:
+    module = _fused(x, neighbours, hidden, exact, backend)
+    saved = module.allocate_saved(x, neighbours, hidden, exact) if train and module else []
+    return [x.new_empty(rows_and_slots(x, neighbours)[0], 2 * hidden), *saved]
+
+
+@torch.library.custom_op("hetkern::bilstm_mean_bwd", mutates_args=())
+def _bilstm_mean_bwd_op(
+    grad: Tensor,
+    x: Tensor,
+    neighbours: Tensor | None,
+    weights: Tensor,
+    saved: list[Tensor],
+    backend: str | None,
+    input_grad: bool,
+) -> list[Tensor]:
+    return [d for d in _backward(grad, x, neighbours, weights, saved, backend, input_grad) if d is not None]
+
+
+@_bilstm_mean_bwd_op.register_fake
+def _(grad: Tensor, x: Tensor, neighbours: Tensor | None, weights: Tensor, *rest: Any) -> list[Tensor]:
+    d_weights, input_grad = weights.new_empty(weights.shape, dtype=torch.float32), rest[-1]
+    return [x.new_empty(x.shape), d_weights] if input_grad else [d_weights]
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+    ctx.settings = inputs[3:6]
+    ctx.save_for_backward(*inputs[:3], *output[1:])
+
+
+def _registered_backward(ctx: Any, grads: list[Tensor]) -> tuple[Tensor | None, ...]:
+    x, neighbours, weights, *saved = ctx.saved_tensors
+    if _fused(x, neighbours, *ctx.settings):
+        found = _bilstm_mean_bwd_op(grads[0], x, neighbours, weights, saved, ctx.settings[-1], ctx.needs_input_grad[0])
+        d_x, d_weights = found if ctx.needs_input_grad[0] else (None, *found)
+    else:
+        d_x, d_weights = _plain_backward(grads[0], x, neighbours, weights)
+    return d_x, None, d_weights, None, None, None, None
+
+
+bilstm_mean_op.register_autograd(_registered_backward, setup_context=_save)

@@ -1,0 +1,99 @@
+// The mean of a Bi-LSTM over gathered rows. Nothing is saved for the backward pass: running a tile again costs
+// less than a trip to memory.
+#include "cpu/bilstm_tile.h"
+
+namespace hetkern {
+namespace {
+
+// Tiles that a thread runs between two barriers of the backward pass; all of them wait there for their scatter.
+constexpr int64_t kTilesInTurn = 2;
+
+// The rows of one side of a [2, rows, columns] tensor.
+Rows<float> side_of(const Tensor& tensor, int64_t side) {
+  return {data<float>(tensor) + side * tensor.stride(0), tensor.stride(1)};
+}
+
+std::array<Side, 2> sides_of(const Tensor& table, const OptionalTensor& neighbours, const Tensor& lengths,
+                             const Tensor& weights, int64_t slots) {
+  const int64_t units = weights.size(2) / 4, width = weights.size(1) - units - 1;
+  const auto side = [&](int64_t index) {
+    return Side{index, units, width, side_of(table, index), side_of(weights, index), data<int64_t>(neighbours),
+                data<int64_t>(lengths), lengths.numel(), slots};
+  };
+  return {side(0), side(1)};
+}
+
+int64_t count_tiles(const Tensor& lengths) { return (lengths.numel() + kTileRows - 1) / kTileRows; }
+
+// table [2, nodes, width or 4 units], weights [2, units + width + 1, 4 units], out [2, rows, hidden]
+void bilstm_mean_fwd(Tensor table, OptionalTensor neighbours, Tensor lengths, Tensor weights, int64_t slots,
+                     Tensor out) {
+  const auto sides = sides_of(table, neighbours, lengths, weights, slots);
+  const Rows<float> outs[] = {side_of(out, 0), side_of(out, 1)};
+  const int64_t tiles = count_tiles(lengths), hidden = out.size(2);
+  WorkQueue queue(2 * tiles, 1);
+  queue.run([&](auto lanes) {
+    Tile both[] = {Tile(sides[0]), Tile(sides[1])};
+    queue.each([&](int64_t item) {
+      const int64_t side = item / tiles;
+      both[side].forward<lanes>(item % tiles * kTileRows);
+      both[side].write_means(outs[side], hidden);
+    });
+  });
+}
+
+// Adds to d_table, if given, and to d_weights [2 teams, ...]. A team is two tasks, one for each side. Tiles go to
+// tasks, and rows of d_table to threads, in a fixed order, so the sums repeat bit for bit.
+void bilstm_mean_bwd(Tensor table, OptionalTensor neighbours, Tensor lengths, Tensor weights, int64_t slots,
+                     Tensor grad, Tensor torch_weights, Tensor d_weights, OptionalTensor d_table) {
+  const auto sides = sides_of(table, neighbours, lengths, weights, slots);
+  const int64_t tasks = d_weights.size(0), hidden = grad.size(2), columns = table.size(2);
+  const int64_t count = tasks * kTilesInTurn, turn_rows = count / 2 * kTileRows;
+  std::vector<Tile> tiles;
+  for (int64_t n = 0; n < count; ++n) tiles.emplace_back(sides[n % 2]);
+
+  for (int64_t first_row = 0; first_row < sides[0].rows; first_row += turn_rows) {
+    const auto run_tiles = [&](int64_t task, auto lanes) {
+      for (int64_t n = task; n < count; n += tasks) {
+        tiles[n].forward<lanes>(first_row + n / 2 * kTileRows);
+        tiles[n].backward<lanes>(side_of(grad, n % 2), hidden, side_of(torch_weights, n % 2), side_of(d_weights, task),
+                                 d_table.has_value());
+      }
+    };
+    const auto scatter = [&](int64_t task, auto) {
+      const Rows<float> targets[] = {side_of(*d_table, 0), side_of(*d_table, 1)};
+      const bool sides_share = targets[0].first == targets[1].first;
+      for (int64_t n = 0; n < count; ++n)
+        for (int64_t cell = 0; cell < tiles[n].cells(); ++cell) {
+          const int64_t node = tiles[n].node_of(cell);
+          if ((sides_share ? node : 2 * node + n % 2) % tasks == task)
+            Tile::add(targets[n % 2][node], tiles[n].gradient_of(cell), columns);
+        }
+    };
+    const auto each_task = [&](const auto& body) {
+      parallel_for(0, tasks, 1, [&](int64_t first, int64_t last) {
+        for (int64_t task = first; task < last; ++task) with_simd([&](auto lanes) { body(task, lanes); });
+      });
+    };
+    each_task(run_tiles);
+    if (d_table) each_task(scatter);
+  }
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(hetkern_cpu, m) {
+  m.def(
+      "bilstm_mean_fwd(Tensor table, Tensor? neighbours, Tensor lengths, Tensor weights, int slots, Tensor(a!) out)"
+      " -> ()");
+  m.def(
+      "bilstm_mean_bwd(Tensor table, Tensor? neighbours, Tensor lengths, Tensor weights, int slots, Tensor grad,"
+      " Tensor torch_weights, Tensor(a!) d_weights, Tensor(b!)? d_table) -> ()");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(hetkern_cpu, CPU, m) {
+  m.impl("bilstm_mean_fwd", TORCH_BOX(&bilstm_mean_fwd));
+  m.impl("bilstm_mean_bwd", TORCH_BOX(&bilstm_mean_bwd));
+}
+
+}  // namespace hetkern

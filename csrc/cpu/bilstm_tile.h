@@ -1,0 +1,190 @@
+// One direction of a Bi-LSTM over a tile of rows, all of whose steps stay in the L2 cache.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "cpu/multiply.h"
+
+namespace hetkern {
+
+constexpr int64_t kTileRows = 24;
+
+// One direction's arguments. `units` and `width` are multiples of 16; gates are in torch's order (i, f, g, o).
+struct Side {
+  int64_t index, units, width;  // width: of x; 0 where `table` holds projected gates in place of x
+  Rows<float> table;
+  Rows<float> weights;  // [units + width + 1, 4 units]: W_hh', W_ih' and the bias
+  const int64_t* neighbours;
+  const int64_t* lengths;
+  int64_t rows, slots;
+};
+
+// A cell is one step of one row. With the rows sorted longest first, the cells of a step are a block of them.
+class Tile {
+ public:
+  explicit Tile(const Side& side) : side_(side), starts_(side.slots + 1), nodes_(kTileRows * side.slots) {
+    const int64_t cells = kTileRows * side.slots, units = side.units;
+    // Strides that are odd multiples of 64 bytes spread a column over all of the cache's sets.
+    const auto spread = [](int64_t floats) { return floats | 16; };
+    const int64_t strides[] = {spread(4 * units), spread(units + side.width), spread(2 * units)};
+    memory_.reset(new Line[(cells * (strides[0] + strides[1] + strides[2]) + 3 * kTileRows * units) / 16]);
+    gates_ = {memory_[0].floats, strides[0]};
+    inputs_ = {gates_[cells], strides[1]};
+    cell_ = {inputs_[cells], strides[2]};
+    total_ = {cell_[cells], units};
+    d_h_ = total_.from(kTileRows);
+    d_c_ = d_h_.from(kTileRows);
+  }
+
+  // Runs the rows from `first_row` on, and keeps what `backward` needs.
+  template <int Lanes>
+  void forward(int64_t first_row) {
+    gather(first_row);
+    const int64_t units = side_.units;
+    if (side_.width)
+      multiply(gates_, as_is(inputs_.from(0, units)), side_.weights.from(units), cells(), 4 * units, side_.width);
+    std::fill_n(total_[0], kTileRows * units, 0.f);
+    for (int64_t step = 0; step < steps_; ++step) {
+      const int64_t first = starts_[step];
+      if (step) multiply(gates_.from(first), as_is(inputs_.from(first)), side_.weights, active(step), 4 * units, units);
+      for (int64_t n = 0; n < active(step); ++n) advance<Lanes>(step, n);
+    }
+  }
+
+  // out is [rows, hidden].
+  void write_means(Rows<float> out, int64_t hidden) const {
+    for (int64_t n = 0; n < count_; ++n) {
+      const float share = share_of(n);
+      for (int64_t k = 0; k < hidden; ++k) out[rows_[n]][k] = total_[n][k] * share;
+    }
+  }
+
+  // Adds to d_weights, and leaves each cell's gradient for `gradient_of`. torch_weights is [4 units, units + width].
+  template <int Lanes>
+  void backward(Rows<float> grad, int64_t hidden, Rows<float> torch_weights, Rows<float> d_weights, bool input_grad) {
+    const int64_t units = side_.units, width = side_.width;
+    std::fill_n(total_[0], 3 * kTileRows * units, 0.f);
+    for (int64_t n = 0; n < count_; ++n) {
+      const float share = share_of(n);
+      for (int64_t k = 0; k < hidden; ++k) total_[n][k] = grad[rows_[n]][k] * share;
+    }
+    for (int64_t step = steps_ - 1; step >= 0; --step) {
+      for (int64_t n = 0; n < active(step); ++n) retreat<Lanes>(step, n);
+      if (step) multiply(d_h_, as_is(gates_.from(starts_[step])), torch_weights, active(step), units, 4 * units);
+    }
+    const int64_t later = steps_ ? starts_[1] : 0;  // the first step has h = 0
+    multiply(d_weights, transposed(inputs_.from(later)), gates_.from(later), units, 4 * units, cells() - later);
+    if (!width) return;
+    const Rows<float> x = inputs_.from(0, units);
+    multiply(d_weights.from(units), transposed(x), gates_, width, 4 * units, cells());
+    for (int64_t cell = 0; cell < cells(); ++cell) add(d_weights[units + width], gates_[cell], 4 * units);
+    if (!input_grad) return;
+    for (int64_t cell = 0; cell < cells(); ++cell) std::fill_n(x[cell], width, 0.f);
+    multiply(x, as_is(gates_), torch_weights.from(0, units), cells(), width, 4 * units);
+  }
+
+  int64_t cells() const { return starts_[steps_]; }
+  int64_t node_of(int64_t cell) const { return nodes_[cell]; }
+  // With respect to the cell's row of the table.
+  const float* gradient_of(int64_t cell) const { return side_.width ? inputs_[cell] + side_.units : gates_[cell]; }
+
+  static HETKERN_INLINE void add(float* __restrict to, const float* __restrict from, int64_t count) {
+    for (int64_t k = 0; k < count; ++k) to[k] += from[k];
+  }
+
+ private:
+  struct alignas(64) Line {
+    float floats[16];
+  };
+
+  int64_t length_of(int64_t n) const { return side_.lengths[rows_[n]]; }
+  float share_of(int64_t n) const { return 1.f / std::max<int64_t>(length_of(n), 1); }
+  int64_t active(int64_t step) const { return step < steps_ ? starts_[step + 1] - starts_[step] : 0; }
+
+  void gather(int64_t first_row) {
+    count_ = std::clamp<int64_t>(side_.rows - first_row, 0, kTileRows);
+    for (int64_t n = 0; n < count_; ++n) {  // a stable insertion sort
+      int64_t place = n;
+      for (; place && length_of(place - 1) < side_.lengths[first_row + n]; --place) rows_[place] = rows_[place - 1];
+      rows_[place] = first_row + n;
+    }
+    steps_ = count_ ? length_of(0) : 0;
+    for (int64_t step = 0, cell = 0; step < steps_; starts_[++step] = cell)
+      for (int64_t n = 0; n < count_ && step < length_of(n); ++n) {
+        const int64_t at = rows_[n] * side_.slots + (side_.index ? length_of(n) - 1 - step : step);
+        nodes_[cell++] = side_.neighbours ? side_.neighbours[at] : at;
+      }
+    const int64_t units = side_.units, width = side_.width;
+    for (int64_t cell = 0; cell < cells(); ++cell) {
+      const float *row = side_.table[nodes_[cell]], *ahead = side_.table[nodes_[std::min(cell + 4, cells() - 1)]];
+      for (int64_t k = 0; k < (width ? width : 4 * units); k += 16) __builtin_prefetch(ahead + k);
+      std::copy_n(row, width, inputs_[cell] + units);
+      std::copy_n(width ? side_.weights[units + width] : row, 4 * units, gates_[cell]);
+    }
+  }
+
+  template <typename Vector>
+  static HETKERN_INLINE Vector sigmoid(Vector x) {
+    return 1.f / (1.f + exponential(minimum(-x, Vector{} + 40.f)));  // the bound keeps products from going denormal
+  }
+
+  template <typename Vector>
+  static HETKERN_INLINE Vector tanh(Vector x) {
+    return 2.f * sigmoid(x + x) - 1.f;
+  }
+
+  // Turns a cell's gate sums into gates, and hands h to the row's next cell.
+  template <int Lanes>
+  HETKERN_INLINE void advance(int64_t step, int64_t n) {
+    const int64_t units = side_.units, cell = starts_[step] + n;
+    float *gates = gates_[cell], *c_and_tanh = cell_[cell], *total = total_[n];
+    float* next = n < active(step + 1) ? inputs_[starts_[step + 1] + n] : nullptr;
+    const float* before = step ? cell_[starts_[step - 1] + n] : nullptr;
+    for (int64_t k = 0; k < units; k += Lanes) {
+      float* gate = gates + k;
+      const auto i = sigmoid(load<Lanes>(gate)), f = sigmoid(load<Lanes>(gate + units));
+      const auto g = tanh(load<Lanes>(gate + 2 * units)), o = sigmoid(load<Lanes>(gate + 3 * units));
+      store(gate, i), store(gate + units, f), store(gate + 2 * units, g), store(gate + 3 * units, o);
+      store(c_and_tanh + k, before ? f * load<Lanes>(before + k) + i * g : i * g);
+    }
+    for (int64_t k = 0; k < units; k += Lanes) {  // a loop of its own halves the chain that each turn waits for
+      const auto squashed = tanh(load<Lanes>(c_and_tanh + k)), h = load<Lanes>(gates + 3 * units + k) * squashed;
+      store(c_and_tanh + units + k, squashed);
+      store(total + k, load<Lanes>(total + k) + h);
+      if (next) store(next + k, h);
+    }
+  }
+
+  // Turns a cell's gates into the gradients of their sums, and clears d_h for the product that follows.
+  template <int Lanes>
+  HETKERN_INLINE void retreat(int64_t step, int64_t n) {
+    const int64_t units = side_.units, cell = starts_[step] + n;
+    const float* before = step ? cell_[starts_[step - 1] + n] : nullptr;
+    for (int64_t k = 0; k < units; k += Lanes) {
+      float* gate = gates_[cell] + k;
+      const auto i = load<Lanes>(gate), f = load<Lanes>(gate + units);
+      const auto g = load<Lanes>(gate + 2 * units), o = load<Lanes>(gate + 3 * units);
+      const auto squashed = load<Lanes>(cell_[cell] + units + k);
+      const auto d_squashed = (load<Lanes>(total_[n] + k) + load<Lanes>(d_h_[n] + k)) * o;
+      const auto d_c = load<Lanes>(d_c_[n] + k) + d_squashed * (1.f - squashed * squashed);
+      store(gate, d_c * i * g * (1.f - i));
+      store(gate + units, before ? d_c * f * load<Lanes>(before + k) * (1.f - f) : Floats<Lanes>{});
+      store(gate + 2 * units, d_c * i * (1.f - g * g));
+      store(gate + 3 * units, d_squashed * squashed * (1.f - o));
+      store(d_c_[n] + k, d_c * f);
+      store(d_h_[n] + k, Floats<Lanes>{});
+    }
+  }
+
+  const Side& side_;
+  int64_t count_ = 0, steps_ = 0;
+  std::array<int64_t, kTileRows> rows_;
+  std::vector<int64_t> starts_, nodes_;
+  std::unique_ptr<Line[]> memory_;
+  Rows<float> gates_, inputs_, cell_;  // a row for each cell: its gates; the h it starts from and its x; c and tanh c
+  Rows<float> total_, d_h_, d_c_;      // a row for each row; going backward, total_ is each step's share of the gradient
+};
+
+}  // namespace hetkern
