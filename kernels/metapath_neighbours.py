@@ -7,8 +7,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from hetkern.backend import interpreting
 from hetkern.kernels.draws import draw, neighbour_range, shuffled, unsigned
+
+# Walkers in one program, unless a single seed has more.
+LANES = 32
 
 
 @triton.jit(do_not_specialize=["rows", "fanout", "walkers", "key"], do_not_specialize_on_alignment=["seeds"])
@@ -58,7 +60,7 @@ def metapath_neighbours(
     key: int,
 ) -> Tensor:
     rows, padded = seeds.shape[0], 1 << (walkers - 1).bit_length()
-    per_program = max(1, (1 << 16 if interpreting() else 32) // padded)
+    per_program = max(1, LANES // padded)
     found = seeds.new_empty(rows, fanout, dtype=torch.int32)
     with torch.cuda.device_of(seeds):
         metapath_neighbours_kernel[-(-rows // per_program),](

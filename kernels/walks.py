@@ -5,11 +5,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from hetkern.backend import interpreting
 from hetkern.kernels.draws import below, draw, neighbour_range, unsigned
 
 # A walk waits on memory at every move, so small programs that end early and many at once serve it best.
-WALKERS = 1024 if interpreting() else 32
+WALKERS = 32
+# Visits that one program ranks, unless a single walk has more.
+RANKED = 128
 
 
 @triton.jit(do_not_specialize=["rows", "length", "key"])
@@ -155,7 +156,7 @@ def restart_walks(
 def most_visited(visited: Tensor, bounds: Tensor, columns: Tensor, table: Tensor) -> None:
     rows, visits = visited.shape
     padded = triton.next_power_of_2(visits)
-    per_program = max(1, (1 << 16 if interpreting() else 128) // padded)
+    per_program = max(1, RANKED // padded)
     with torch.cuda.device_of(visited):
         most_visited_kernel[triton.cdiv(rows, per_program),](
             *(visited, bounds, columns, table),
