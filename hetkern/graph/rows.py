@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hetkern.graph.indexing import group_by, offsets, owners
-from hetkern.graph.schedule import Ranges, Schedule, plan
+from hetkern.graph.schedule import Ranges, Schedule, Tiles, plan
 
 
 class Shared(NamedTuple):
@@ -90,6 +90,11 @@ class Rows:
     def scan(self) -> Schedule:
         """The GPU's work when it scans the bicliques and visits the explicit edges."""
         return plan(self.ranges, self.num_rows, self.num_explicit, scan=True)
+
+    @cached_property
+    def tiles(self) -> Tiles:
+        assert self.shared is not None
+        return Tiles.of(self.shared.ptr.diff())
 
 
 # Below these sizes, making a schedule costs more than it saves in many steps, and sampled graphs live for one.

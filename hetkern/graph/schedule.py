@@ -5,11 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hetkern.graph.indexing import offsets, spans
+from hetkern.graph.indexing import offsets, owners, spans
 
 # Cutting stops once a GPU has this many segments to fill itself with, which also bounds the scratch.
 _ENOUGH_SEGMENTS = 1 << 17
 _SHORTEST_CUT = 128
+TILE = 64
 
 
 class Ranges(NamedTuple):
@@ -35,6 +36,20 @@ class Schedule(NamedTuple):
     cut_slot: Tensor  # int32 [cut rows]: the first of the row's slots
     cut_pieces: Tensor  # int32 [cut rows]
     slots: int
+
+
+class Tiles(NamedTuple):
+    """The bicliques' columns in runs of TILE, for the GPU's scan."""
+
+    block: Tensor  # int32 [tiles]
+    tile_ptr: Tensor  # int64 [blocks + 1]
+    ptr: Tensor  # int64 [blocks + 1]: each block's columns, counted from 0
+    pairs: float  # the sum of the blocks' squared column counts
+
+    @staticmethod
+    def of(sizes: Tensor) -> "Tiles":
+        tile_ptr = offsets((sizes + TILE - 1) // TILE)
+        return Tiles(owners(tile_ptr, int(tile_ptr[-1])), tile_ptr, offsets(sizes), float(sizes.float().square().sum()))
 
 
 def plan(ranges: Ranges, num_rows: int, num_edges: int, scan: bool) -> Schedule:

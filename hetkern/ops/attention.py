@@ -152,7 +152,7 @@ def _forward(
 ) -> tuple[Tensor, Sums | None]:
     _check(layout, h, s_src, s_dst, scoring)
     name = choose(backend, layout.device, h.dtype)
-    if not (layout.num_edges and h.numel()):
+    if not (layout.by_dst.num_edges and h.numel()):
         out = h.new_zeros(layout.num_dst, *h.shape[1:])
         exact = torch.zeros_like(out, dtype=_sum_dtype(h))
         return out, Sums(exact, exact.clone(), exact.new_zeros(len(out), 2, h.shape[1])) if train else None
@@ -172,7 +172,7 @@ def _backward(
 ) -> Gradients:
     """Autograd rounds each gradient to its input's dtype, and sums that of an [edges, 1] term over heads."""
     layout, h, s_src, s_dst, scoring = _as_backends_take(layout, h, s_src, s_dst, scoring)
-    if not (layout.num_edges and h.numel()):
+    if not (layout.by_dst.num_edges and h.numel()):
         inputs: Any = h, s_src, s_dst, scoring.edge_score, scoring.edge_weight
         return Gradients(*(x if x is None else torch.zeros_like(x) for x in inputs))
     module = kernels(choose(backend, layout.device, h.dtype), "attention")

@@ -39,6 +39,11 @@ class Scoring(NamedTuple):
         return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
 
     @property
+    def numbers(self) -> tuple[float, float, int]:
+        """What every kernel takes: the slope, the scale and the threshold."""
+        return float(self.slope), self.scale, self.threshold
+
+    @property
     def edge_terms(self) -> tuple[Tensor | None, Tensor | None]:
         return self.edge_score, self.edge_weight
 
@@ -50,6 +55,9 @@ class Scoring(NamedTuple):
     def can_scan(self) -> bool:
         """Whether a weight is a bounded product of a source's and a destination's factor on each side of 0."""
         return self.seed is None and 0 <= self.slope <= 1
+
+    def empty_edge_gradients(self) -> tuple[Tensor | None, ...]:
+        return tuple(term if term is None else torch.empty_like(term) for term in self.edge_terms)
 
     def per_place(self, layout: Layout, backward: bool) -> tuple[Tensor | None, Tensor | None]:
         """The salts and edge ids that a pass reads beside `indices`, each None if it needs none."""

@@ -18,11 +18,17 @@ def test_matches_float64(backend, make, dtype):
     check(backend, graph, random_inputs(graph[0], dtype=dtype))
 
 
-@pytest.mark.parametrize("shape", [(8, 8), (1, 1), (3, 5), (8, 16), (4, 64), (1, 128), (19, 2), (2, 1100)], ids=str)
+@pytest.mark.parametrize("shape", [(8, 8), (1, 1), (3, 5), (8, 16), (4, 64), (1, 128), (19, 2), (1, 300)], ids=str)
 @pytest.mark.parametrize("make", [cases.sparse, cases.instances])
 def test_any_heads_and_width(backend, make, shape):
     graph = make()
     check(backend, graph, random_inputs(graph[0], *shape))
+
+
+@pytest.mark.parametrize("width", [1101, 4096])
+def test_very_wide_heads(backend, width):
+    graph = cases.from_edges(cases.random_edges(3, 2, 5), (3, 2))
+    check(backend, graph, [*random_inputs(graph[0], 1, width), torch.randn(5, 1), torch.randn(5, 1)], absolute=1e-5)
 
 
 @pytest.mark.parametrize("slope", [0.0, 0.01, 1.0, -0.5, 2.0])

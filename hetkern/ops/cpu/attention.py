@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hetkern.graph.layout import Layout
 from hetkern.graph.rows import Rows, Shared
+from hetkern.ops.padding import padded, trimmed
 from hetkern.ops.scoring import Gradients, Scoring, Sums
 
 _native = torch.ops.hetkern_cpu
@@ -25,8 +26,8 @@ def attention_fwd(
     rows, scanned = layout.by_dst, _scan(layout, values, s_src, s_dst, scoring, backward=False)
     tensors = [values, s_src, s_dst, out, lean, stats]
     _run_rows(_native.attention_fwd, layout, rows, scoring, scanned, tensors, backward=False)
-    out = _trimmed(out, width)
-    sums = None if lean is None or stats is None else Sums(out, _trimmed(lean, width), _trimmed(stats, heads))
+    out = trimmed(out, width)
+    sums = None if lean is None or stats is None else Sums(out, trimmed(lean, width), trimmed(stats, heads))
     return out.to(h.dtype), sums
 
 
@@ -42,9 +43,9 @@ def attention_bwd(
     scanned = _scan(layout, grad, packed, s_src, scoring, backward=True)
     tensors = [grad, values, s_src, packed, d_h, d_src, *d_terms]
     _run_rows(_native.attention_bwd, layout, layout.by_src, scoring, scanned, tensors, backward=True)
-    d_score, d_weight = (d if d is None else _trimmed(d, heads) for d in d_terms)
-    d_h = _trimmed(d_h, width).to(h.dtype)
-    return Gradients(d_h, _trimmed(d_src, heads), _trimmed(d_dst, heads), d_score, d_weight)
+    d_score, d_weight = (d if d is None else trimmed(d, heads) for d in d_terms)
+    d_h = trimmed(d_h, width).to(h.dtype)
+    return Gradients(d_h, trimmed(d_src, heads), trimmed(d_dst, heads), d_score, d_weight)
 
 
 def _scan(
@@ -76,7 +77,7 @@ def _run_rows(
     terms = [x if x is None else _padded(x) for x in scoring.edge_terms]
     by_edge = [scoring.seed, *scoring.per_place(layout, backward), *terms]
     visited = rows.num_edges if scanned[0] is None else rows.num_explicit
-    kernel(_tensors_of(rows), by_edge, scanned, tensors, scoring.slope, scoring.scale, scoring.threshold, visited)
+    kernel(_tensors_of(rows), by_edge, scanned, tensors, *scoring.numbers, visited)
 
 
 def _tensors_of(rows: Rows) -> list[Tensor | None]:
@@ -84,9 +85,4 @@ def _tensors_of(rows: Rows) -> list[Tensor | None]:
 
 
 def _padded(x: Tensor) -> Tensor:
-    x, missing = x.float(), -x.shape[-1] % 8
-    return torch.nn.functional.pad(x, (0, missing)) if missing else x
-
-
-def _trimmed(x: Tensor, size: int) -> Tensor:
-    return x if x.shape[-1] == size else x[..., :size].clone(memory_format=torch.contiguous_format)
+    return padded(x.float(), 8)

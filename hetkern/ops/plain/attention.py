@@ -57,7 +57,7 @@ def attention_bwd(
     grad, dtype = grad.to(s_dst.dtype), widest(h.device)
     delta, (top, inverse) = (grad * sums.exact).sum(2), sums.stats.unbind(1)
     d_h, d_src = torch.zeros_like(h, dtype=dtype), torch.zeros_like(s_src, dtype=dtype)
-    d_score, d_weight = (t if t is None else torch.empty_like(t) for t in scoring.edge_terms)
+    d_score, d_weight = scoring.empty_edge_gradients()
     for edges, x, tilt in _scores(layout, h, s_src, s_dst, scoring):
         p, g = (x * tilt - top[edges.dst]).exp() * inverse[edges.dst], grad[edges.dst]
         dropped, weight = p * _dropout(edges, p, scoring), _edge_weight(edges, scoring)
