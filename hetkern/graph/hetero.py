@@ -130,6 +130,19 @@ class HeteroGraph:
 
         write_npz(self, path, compress)
 
+    def to_pyg(self, split: str | None = None, reverse: bool = False) -> Any:
+        """This graph as PyG's `HeteroData`; see `hetkern.pyg.to_hetero_data`."""
+        from hetkern.pyg import to_hetero_data
+
+        return to_hetero_data(self, split, reverse)
+
+    @staticmethod
+    def from_pyg(data: Any) -> "HeteroGraph":
+        """The graph of PyG's `HeteroData`; see `hetkern.pyg.from_hetero_data`."""
+        from hetkern.pyg import from_hetero_data
+
+        return from_hetero_data(data)
+
     def __repr__(self) -> str:
         lines = []
         for kind, count in self.num_nodes.items():

@@ -1,0 +1,106 @@
+"""PyG's GATConv on the fused kernels."""
+
+from typing import Any, ClassVar
+
+import torch
+import torch_geometric.nn
+from torch import Tensor
+from torch_geometric.typing import OptPairTensor, OptTensor
+from torch_geometric.utils import add_self_loops, remove_self_loops
+
+from hetkern.graph.adjacency import Adjacency
+from hetkern.ops.attention import attention
+from hetkern.ops.path_scores import path_scores
+from hetkern.ops.paths import Wiring
+from hetkern.pyg.cache import adjacencies_of
+from hetkern.pyg.conversion import Request
+from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_plain_linear
+
+
+class GATConv(FusedLayer, torch_geometric.nn.GATConv):
+    """`torch_geometric.nn.GATConv`, with the same arguments, results and checkpoints."""
+
+    propagate_type: ClassVar = {"x": OptPairTensor, "alpha": Tensor}
+    edge_updater_type: ClassVar = {"alpha": OptPairTensor, "edge_attr": OptTensor}
+
+    def forward(
+        self,
+        x: Tensor | tuple[Tensor, Tensor | None],
+        edge_index: Any,
+        edge_attr: Tensor | None = None,
+        size: tuple[int, int] | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        """As PyG's. `edge_index` may also be a `hetkern.Adjacency`."""
+        x_src, x_dst = (x, x) if isinstance(x, Tensor) else x
+        if size is None and isinstance(edge_index, Adjacency):
+            size = edge_index.size
+        has_edge_features = edge_attr is not None and self.lin_edge is not None
+        by_edge = has_edge_features or bool(return_attention_weights)
+        graph = None
+        if counts := self._node_counts(x_src, x_dst, edge_index, size):
+            graph = self._fusable(edge_index, counts, x_src.device, by_edge)
+        is_sparse = isinstance(graph, Tensor) and graph.layout != torch.strided
+        if graph is None or counts is None or (by_edge and is_sparse):
+            return super().forward(x, as_pyg_takes(edge_index), edge_attr, size, return_attention_weights)
+
+        residual = None if self.res is None or x_dst is None else self.res(x_dst)
+        h, s_src, s_dst = self._project(x_src, x_dst, counts[1])
+        loops = min(counts) if self.add_self_loops else None
+        request = Request(counts[:1], counts[1:], (1,), "edge_index", self.flow != "source_to_target", loops)
+        edge_score = None
+        if by_edge:
+            edge_index, edge_score = self._edge_terms(edge_index, edge_attr if has_edge_features else None, loops)
+        (adjacency,) = adjacencies_of([graph], request, x_src.device, edge_index.shape[1:] if by_edge else ())
+        arguments = adjacency, h, s_src, s_dst, self.negative_slope, self.dropout if self.training else 0.0
+        if not return_attention_weights:
+            return self._finish(attention(*arguments, edge_score=edge_score), residual)
+        out, alpha = attention(*arguments, edge_score=edge_score, return_weights=True)
+        return self._finish(out, residual), (edge_index, alpha.to(self.att_src.dtype))
+
+    def _node_counts(self, x_src: Any, x_dst: Any, edge_index: Any, size: Any) -> tuple[int, int] | None:
+        """(sources, destinations), or None where PyG must run the call or refuse it."""
+        if not self._can_fuse(x_src) or not (x_dst is None or is_matrix(x_dst)):
+            return None
+        if size is not None:
+            agrees = size[0] == x_src.shape[0] and size[1] is not None and (x_dst is None or size[1] == x_dst.shape[0])
+            return (size[0], size[1]) if agrees else None
+        if x_dst is None and isinstance(edge_index, Tensor) and edge_index.layout != torch.strided:
+            return x_src.shape[0], edge_index.shape[0]
+        return x_src.shape[0], (x_src if x_dst is None else x_dst).shape[0]
+
+    def _project(self, x_src: Tensor, x_dst: Tensor | None, num_dst: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The sources' messages, and both sides' scores."""
+        lin_src, lin_dst = (self.lin_src, self.lin_dst) if self.lin is None else (self.lin, self.lin)
+        shape = -1, self.heads, self.out_channels
+        h, num_src = lin_src(x_src).view(shape), x_src.shape[0]
+        if x_dst is None:
+            h, s_src, _ = path_scores(h, self.att_src, self.att_dst.detach(), Wiring((num_src,), (0,), (0,), (0,)))
+            return h, s_src, s_src.new_zeros(num_dst, self.heads)
+        if x_dst is x_src and lin_dst is lin_src:
+            return path_scores(h, self.att_src, self.att_dst, Wiring((num_src,), (0,), (0,), (num_dst,)))
+        h = torch.cat([h, lin_dst(x_dst).view(shape)])
+        return path_scores(h, self.att_src, self.att_dst, Wiring((num_src, num_dst), (0,), (1,), (num_dst,)))
+
+    def _edge_terms(self, graph: Any, edge_attr: Tensor | None, loops: int | None) -> tuple[Tensor, Tensor | None]:
+        """The edges as the adjacency orders them, loops included, and their features' [edges, heads] scores."""
+        edge_index = as_pyg_takes(graph)
+        is_empty = edge_index.shape[1] == 0 and not loops
+        if loops is not None:
+            edge_index, edge_attr = remove_self_loops(edge_index, edge_attr)
+            edge_index, edge_attr = add_self_loops(edge_index, edge_attr, self.fill_value, loops)
+        if edge_attr is None or is_empty:
+            return edge_index, None
+        edge_attr = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
+        shape = self.heads, self.out_channels
+        if not is_plain_linear(self.lin_edge):
+            return edge_index, (self.lin_edge(edge_attr).view(-1, *shape) * self.att_edge).sum(2)
+        # Folding att_edge into the projection spares an [edges, heads, channels] tensor.
+        folded = (self.lin_edge.weight.view(*shape, -1) * self.att_edge[0, :, :, None]).sum(1)
+        return edge_index, torch.nn.functional.linear(edge_attr, folded)
+
+    def _finish(self, out: Tensor, residual: Tensor | None) -> Tensor:
+        out = out.to(self.att_src.dtype)
+        out = out.flatten(1) if self.concat else out.mean(1)
+        out = out if residual is None else out + residual
+        return out if self.bias is None else out + self.bias

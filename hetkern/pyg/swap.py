@@ -1,0 +1,36 @@
+"""Makes an existing PyG model fast."""
+
+import warnings
+from typing import TypeVar
+
+import torch_geometric.nn
+from torch import nn
+
+from hetkern.pyg.fused_layer import FusedLayer
+from hetkern.pyg.gat_conv import GATConv
+from hetkern.pyg.han_conv import HANConv
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_REPLACEMENTS = {torch_geometric.nn.HANConv: HANConv, torch_geometric.nn.GATConv: GATConv}
+
+
+def accelerate(model: Model) -> Model:
+    """Turns every PyG `HANConv` and `GATConv` in the model into hetkern's, in place, and returns the model.
+
+    Each layer stays the same object, with the same parameters and hooks, so a live optimiser goes on working.
+    A subclass of those layers may compute something else, and is left as it is with a warning.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    for layer in model.modules():
+        if type(layer) in _REPLACEMENTS:
+            layer.__class__ = _REPLACEMENTS[type(layer)]
+            layer._set_jittable_templates()  # type: ignore[operator]
+    layers = [layer for layer in model.modules() if isinstance(layer, tuple(_REPLACEMENTS))]
+    if left := sorted({type(layer).__name__ for layer in layers if not isinstance(layer, FusedLayer)}):
+        advice = "derive it from hetkern.pyg's layer instead of PyG's"
+        warnings.warn(f"hetkern.accelerate left the subclass {', '.join(left)} as it is: {advice}", stacklevel=2)
+    elif not layers:
+        warnings.warn("hetkern.accelerate found no HANConv or GATConv in the model", stacklevel=2)
+    return model

@@ -1,0 +1,243 @@
+import copy
+import pickle
+
+import pytest
+import torch
+import torch_geometric.nn as pyg
+from hypothesis import given
+from hypothesis import strategies as st
+
+import hetkern
+from hetkern.pyg import HANConv
+from tests.pyg.support import (
+    COUNTS,
+    DEVICE,
+    FORMS,
+    METADATA,
+    accelerated,
+    assert_as_pyg,
+    assert_same,
+    fused_only,
+    in_form,
+    random_edges,
+    random_inputs,
+    results,
+)
+from tests.support import assert_near
+
+RELATIONS = METADATA[1]
+
+
+def layer(kind=pyg.HANConv, in_channels=5, **options):
+    return kind(in_channels, 8, METADATA, heads=2, **options).to(DEVICE)
+
+
+def size_of(relation, counts=COUNTS):
+    return counts[relation[0]], counts[relation[2]]
+
+
+@given(
+    counts=st.fixed_dictionaries({kind: st.sampled_from([6, 1, 11, 0]) for kind in "abc"}),
+    graphs=st.dictionaries(
+        st.sampled_from(RELATIONS), st.tuples(st.sampled_from([25, 3, 0]), st.sampled_from(FORMS)), min_size=1
+    ),
+    heads=st.integers(1, 3),
+    width=st.sampled_from([1, 3, 8]),
+    slope=st.sampled_from([0.2, 0.0, 1.5, -0.3]),
+)
+def test_equals_pyg(counts, graphs, heads, width, slope):
+    torch.manual_seed(0)
+    widths = {"a": 3, "b": 5, "c": 2}
+    conv = pyg.HANConv(widths, heads * width, METADATA, heads, slope).to(DEVICE)
+    x = {kind: torch.randn(count, widths[kind], device=DEVICE) for kind, count in counts.items()}
+    edges = {
+        r: in_form(random_edges(*size_of(r, counts), count), size_of(r, counts), form)
+        for r, (count, form) in graphs.items()
+    }
+    assert_as_pyg(conv, x, edges, True)
+
+
+@pytest.mark.parametrize("converted", [RELATIONS, RELATIONS[1::2], RELATIONS[:1]])
+def test_takes_adjacencies(converted):
+    x, edges = random_inputs()
+    mixed = edges | {r: hetkern.Adjacency.from_edge_index(edges[r], size_of(r)) for r in converted}
+    assert_as_pyg(layer(), x, edges, our_args=(x, mixed))
+
+
+def test_reversed_flow_and_sparse_features():
+    x, edges = random_inputs(dict.fromkeys("abc", 6))
+    assert_as_pyg(layer(flow="target_to_source"), x, edges)
+    conv, sparse = layer(), {kind: rows.to_sparse() for kind, rows in x.items()}
+    assert_near(accelerated(conv)(sparse, edges)["a"], conv(x, edges)["a"], 1e-5)
+
+
+def test_no_relations():
+    assert layer(HANConv)(random_inputs()[0], {}) == dict.fromkeys("abc")
+
+
+def test_what_the_loss_does_not_reach_has_no_gradient():
+    theirs, inputs = layer(), random_inputs()
+    ours = accelerated(theirs)
+    for conv in theirs, ours:
+        conv(*inputs)["a"].sum().backward()
+    assert theirs.lin_src["c__v__b"].grad is None
+    assert_same([p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()])
+
+
+def test_second_derivatives():
+    def penalty_gradients(conv):
+        rows = x["b"].clone().requires_grad_()
+        (slope,) = torch.autograd.grad(conv(x | {"b": rows}, edges)["a"].square().sum(), rows, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), list(conv.parameters()), allow_unused=True)
+
+    conv, (x, edges) = layer(), random_inputs()
+    assert_same(penalty_gradients(accelerated(conv)), penalty_gradients(conv))
+
+
+def test_starts_and_saves_as_pyg():
+    torch.manual_seed(1)
+    ours = layer(HANConv)
+    torch.manual_seed(1)
+    theirs = layer()
+    assert repr(ours) == repr(theirs) == "HANConv(8, heads=2)"
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    assert all(map(torch.equal, ours.parameters(), theirs.parameters()))
+    theirs.load_state_dict(ours.state_dict(), strict=True)
+
+
+def test_lazy_layer_loads_a_checkpoint_and_leaves_absent_types_lazy():
+    theirs, ours, (x, edges) = layer(), layer(HANConv, -1), random_inputs()
+    ours.load_state_dict(theirs.state_dict(), strict=True)
+    assert_as_pyg(theirs, x, edges, ours=ours)
+    fresh = layer(HANConv, -1)
+    assert fresh({"a": x["a"]}, {RELATIONS[1]: edges[RELATIONS[1]]})["a"].shape == (9, 8)
+    assert isinstance(fresh.proj["b"].weight, torch.nn.UninitializedParameter)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda conv: pickle.loads(pickle.dumps(conv))])
+def test_copies(clone):
+    theirs, inputs = layer(), random_inputs()
+    ours = accelerated(theirs)
+    ours(*inputs)
+    assert_as_pyg(theirs, *inputs, ours=clone(ours))
+
+
+def test_dropout_is_unbiased_and_only_in_training():
+    conv, (x, edges) = layer(HANConv, dropout=0.5), random_inputs(edges=2000)
+    exact = conv.eval()(x, edges, return_attention_weights=True)[1][RELATIONS[0]]
+    dropped = conv.train()(x, edges, return_attention_weights=True)[1][RELATIONS[0]]
+    kept = dropped != 0
+    assert 0.45 < kept.float().mean() < 0.55
+    assert_near(dropped[kept], 2 * exact[kept], 1e-5)
+    assert not layer(HANConv, dropout=1.0)(x, edges)["a"].any()
+
+
+class Exposed(pyg.HANConv):
+    """PyG's layer, with the masks multiplied in and the weights kept."""
+
+    def forward(self, x, edges, edge_mask_dict, return_attention_weights):
+        self.masks, self.weights = [edge_mask_dict.get(r) for r in edges], []
+        return super().forward(x, edges), dict(zip(edges, self.weights, strict=True))
+
+    def message(self, x_j, alpha_i, alpha_j, index, size_i):
+        scores = torch.nn.functional.leaky_relu(alpha_i + alpha_j, self.negative_slope)
+        alpha, mask = pyg.conv.han_conv.softmax(scores, index, None, size_i), self.masks.pop(0)
+        self.weights.append(alpha if mask is None else alpha * mask.view(len(mask), -1))
+        return (x_j * self.weights[-1][..., None]).flatten(1)
+
+
+@pytest.mark.parametrize("converted", [[], RELATIONS[:2], RELATIONS])
+def test_edge_masks_and_weights(converted):
+    theirs, ours, (x, edges) = layer(Exposed), layer(HANConv), random_inputs()
+    ours.load_state_dict(theirs.state_dict())
+    masks = {RELATIONS[0]: torch.rand(20, device=DEVICE), RELATIONS[3]: torch.rand(20, 2, device=DEVICE)}
+    mixed = edges | {r: hetkern.Adjacency.from_edge_index(edges[r], size_of(r)) for r in converted}
+    assert_as_pyg(theirs, x, edges, ours=ours, our_args=(x, mixed), edge_mask_dict=masks, return_attention_weights=True)
+
+
+def test_hooks_take_the_path_of_pyg():
+    theirs, inputs, fired = layer(), random_inputs(), []
+    ours = accelerated(theirs)
+    for conv in theirs, ours:
+        handle = conv.register_message_forward_hook(lambda conv, inputs, out: fired.append(conv) or out * 2)
+    assert_same(results(ours, inputs, {}, torch.float32), results(theirs, inputs, {}, torch.float32))
+    assert fired.count(ours) == len(RELATIONS)
+    with pytest.raises(ValueError, match="need the fused kernels"):
+        ours(*inputs, return_attention_weights=True)
+    handle.remove()
+    with fused_only():
+        ours(*inputs)
+
+
+@pytest.mark.parametrize("bad", [-1, 7, 2**32, 2**40])
+def test_an_id_out_of_range_names_its_relation(bad):
+    conv, (x, edges) = layer(HANConv), random_inputs()
+    conv(x, edges)
+    edges["b", "u", "a"][0, 4] = bad
+    with pytest.raises(IndexError, match=f"source in b/u/a is out of range: got {bad} for 7 nodes"):
+        conv(x, edges)
+
+
+def test_bad_input():
+    conv, (x, edges), relation = layer(HANConv), random_inputs(), RELATIONS[0]
+    one = edges[relation]
+    for error, features, graphs in [
+        (ValueError, x, {relation: one.float()}),
+        (ValueError, x, {relation: one[0]}),
+        (ValueError, x, {relation: one.t()}),
+        (ValueError, x, {relation: in_form(one, (7, 9), "csr").to_sparse_csc()}),
+        (ValueError, x, {relation: in_form(one, (8, 9), "csr")}),
+        (ValueError, x, {relation: hetkern.Adjacency.from_edge_index(one, (8, 9))}),
+        (AttributeError, x, {("b", "unknown", "a"): one}),
+        (KeyError, {"a": x["a"]}, edges),
+        (KeyError, x | {"d": x["a"]}, edges),
+        (TypeError, x | {"c": None}, edges),
+    ]:
+        with pytest.raises(error):
+            conv(features, graphs)
+    with pytest.raises(ValueError, match="multiple of heads"):
+        HANConv(5, 7, METADATA, heads=2)(x, edges)
+    with pytest.raises(ValueError, match=r"edge_mask_dict.*must have shape \[20, 2\]"):
+        conv(x, edges, edge_mask_dict={relation: torch.ones(19, device=DEVICE)})
+    with pytest.raises(ValueError, match="not in edge_index_dict"):
+        conv(x, edges, edge_mask_dict={("a", "r", "b"): torch.ones(20, device=DEVICE)})
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast_with_a_gradient_scaler(dtype):
+    theirs, (x, edges) = layer(), random_inputs()
+    ours, scaler = accelerated(theirs), torch.amp.GradScaler(DEVICE, init_scale=128)
+    optimiser = torch.optim.SGD(ours.parameters(), 0.1)
+    with torch.autocast(DEVICE, dtype), fused_only():
+        out, beta = ours(x, edges, True)
+    assert out["a"].dtype == beta["a"].dtype == torch.float32
+    scaler.scale(out["a"].square().sum()).backward()
+    scaler.step(optimiser)
+    want = theirs(x, edges)["a"]
+    want.square().sum().backward()
+    assert_near(out["a"], want, 0.02)
+    assert_near(ours.proj["b"].weight.grad, theirs.proj["b"].weight.grad, 0.05)
+
+
+def test_compiles_whole_once_for_all_edge_counts(compiled):
+    conv = layer()
+    ours = compiled(accelerated(conv), dynamic=True)
+    for count in 20, 31, 57:
+        x, edges = random_inputs(edges=count)
+        assert_as_pyg(conv, x, edges, True, ours=ours)
+    edges[RELATIONS[0]].data[0] = 0
+    assert_as_pyg(conv, x, edges, True, ours=ours)
+
+
+def test_compiles_with_adjacencies_masks_and_weights(compiled):
+    conv, (x, edges) = layer(HANConv), random_inputs(relations=RELATIONS[:2])
+    edges[RELATIONS[0]] = hetkern.Adjacency.from_edge_index(edges[RELATIONS[0]], (7, 9))
+    options = {"edge_mask_dict": {RELATIONS[1]: torch.rand(20, device=DEVICE)}, "return_attention_weights": True}
+    assert_same(*(results(model, (x, edges), options, torch.float32) for model in (compiled(conv), conv)))
+
+
+def test_exports():
+    conv, inputs = layer(), random_inputs(relations=RELATIONS[:2])
+    program = torch.export.export(accelerated(conv), inputs).module()
+    other = random_inputs(relations=RELATIONS[:2])
+    assert_near(program(*other)["a"], conv(*other)["a"], 1e-5)
