@@ -47,7 +47,7 @@ def bilstm_mean(
             neighbours = checked_neighbours_op(neighbours, x.shape[0])
         elif check:
             check_neighbours(neighbours, x.shape[0])
-        if x.shape[0] > neighbours.numel():
+        if x.shape[0] > 2 * neighbours.numel():
             x, neighbours = narrow_to_table(x, neighbours)
     if autocast:
         dtype = torch.get_autocast_dtype(device.type)
