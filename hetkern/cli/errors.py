@@ -19,9 +19,10 @@ def explain_error(error: Exception) -> str | None:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Torch reports a failed allocation on the CPU as a plain RuntimeError."""
-    signs = "out of memory", "can't allocate memory", "bad_alloc", "ALLOC_FAILED"
-    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and any(s in str(error) for s in signs))
+    """Whether an allocation failed, which torch reports as a RuntimeError. A refusal beforehand has its own advice."""
+    signs = "out of memory", "can't allocate memory", "bad_alloc", "ALLOC_FAILED", "Unable to allocate"
+    text = str(error) or (signs[0] if isinstance(error, MemoryError) else "")
+    return isinstance(error, MemoryError | RuntimeError) and any(sign in text for sign in signs)
 
 
 @contextmanager
@@ -33,5 +34,5 @@ def memory_advice(advice: str) -> Iterator[None]:
         if not is_out_of_memory(error):
             raise
         # Torch goes on for a paragraph about its allocator's settings.
-        cause = str(error) if isinstance(error, MemoryError) else ". ".join(str(error).split(". ")[:2])
+        cause = ". ".join(str(error).split(". ")[:2])
         raise MemoryError(f"out of memory ({cause or 'an allocation failed'}). {advice}") from error

@@ -9,6 +9,7 @@ Data = Annotated[
     Path | None,
     Argument(help="A graph: .npz, .toml, or an HGB or OGB folder. [default: a built-in graph]", show_default=False),
 ]
+Mmap = Annotated[bool, Option("--mmap", help="Leave the features of an uncompressed .npz on disk.")]
 Target = Annotated[str | None, Option(metavar="TYPE", help="The node type to classify. [default: the labelled one]")]
 Split = Annotated[str | None, Option(metavar="NAME", help="The train, validation and test sets. [default: the first]")]
 Seed = Annotated[int, Option(metavar="N", help="Decides the weights, dropout and sampling.")]

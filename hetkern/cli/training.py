@@ -27,6 +27,7 @@ def run_training(
     overwrite: bool,
     resume: bool,
     advice: str,
+    mmap: bool = False,
 ) -> None:
     """Trains the model `name` and prints its scores. `advice` names the options that save memory."""
     if out is None and (resume or overwrite):
@@ -35,7 +36,8 @@ def run_training(
     bar = _Bar(settings.epochs)
     try:
         with memory_advice(advice):
-            run = train(make_task, data, out, settings, device=device, overwrite=overwrite, resume=resume, observer=bar)
+            flags = {"overwrite": overwrite, "resume": resume, "mmap": mmap}
+            run = train(make_task, data, out, settings, device=device, observer=bar, **flags)
     except KeyboardInterrupt:
         bar.stop()
         if bar.began and (out / CHECKPOINT).exists():
@@ -44,7 +46,7 @@ def run_training(
     finally:
         bar.stop()
     if run is not None:
-        metrics = dict(run.metrics)
+        metrics = {name: value for name, value in run.metrics.items() if name != "loss"}
         say("trained {epochs} epochs in {seconds:.1f} s and kept epoch {kept_epoch}".format(**metrics.pop("training")))
         _print_scores(metrics)
         say(f"saved in {out}")

@@ -42,16 +42,17 @@ def train(
     device: str | None = None,
     overwrite: bool = False,
     resume: bool = False,
+    mmap: bool = False,
     observer: Observer | None = None,
 ) -> Run | None:
     """Trains a task on `data` (by default the built-in graph) and saves the run in `out`.
 
     Under torchrun only rank 0 reads or writes `out`; the others return None. `resume` starts afresh where nothing
-    was saved yet.
+    was saved yet. `mmap` leaves the features on disk.
     """
     with join(device) as world, claim(out, overwrite, resume) if world.rank == 0 else nullcontext() as folder:
         saved = world.broadcast(folder.read_checkpoint() if folder and resume else b"")
-        graph = load_data(data)
+        graph = load_data(data, mmap)
         torch.manual_seed(settings.seed)
         task = make_task(graph, world)
         if world.rank:  # the same weights, but other dropout masks
@@ -89,14 +90,14 @@ def train(
             embeddings=embeddings,
             extras=dict(extras),
             history=trainer.history,
-            metrics={**metrics, "training": course | facts},
+            metrics={**metrics, "loss": trainer.history[-1]["loss"], "training": course | facts},
         )
         folder.save(run)
         return run
 
 
-def load_data(data: Path | None) -> HeteroGraph:
-    return synthetic.academic() if data is None else load(data)
+def load_data(data: Path | None, mmap: bool = False) -> HeteroGraph:
+    return synthetic.academic() if data is None else load(data, mmap=mmap)
 
 
 def _describe(world: World) -> str:
@@ -108,7 +109,13 @@ def _describe(world: World) -> str:
 def _identity(task: Task, graph: HeteroGraph, settings: Settings, world: World) -> dict[str, Any]:
     """What may not change when a run resumes, as it reads back from JSON."""
     fixed = {name: getattr(settings, name) for name in ("lr", "weight_decay", "seed")}
-    identity = {"model": task.name, **fixed, **task.config, "ranks": world.size, "data checksum": _checksum(graph)}
+    identity = {
+        "kind of model": task.name,
+        **fixed,
+        **task.config,
+        "ranks": world.size,
+        "data checksum": _checksum(graph),
+    }
     return json.loads(json.dumps(identity))
 
 
@@ -125,6 +132,8 @@ def _checksum(graph: HeteroGraph) -> int:
 
 def _check_same(saved: dict[str, Any], now: dict[str, Any]) -> None:
     for name in {**now, **saved}:
-        if saved.get(name) != now.get(name):
-            was, became = saved.get(name), now.get(name)
+        was, became = saved.get(name), now.get(name)
+        if isinstance(was, dict) and isinstance(became, dict):
+            _check_same(was, became)
+        elif was != became:
             raise ValueError(f"cannot resume: {name} was {was} and is now {became}; give the same data and options")

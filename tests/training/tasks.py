@@ -1,8 +1,9 @@
-"""A small task that uses every part of the loop: mini-batches, dropout and validation."""
+"""A small task that uses every part of the loop, and a small graph that uses every part of HAN."""
 
 import torch
 from torch import nn
 
+from hetkern import HeteroGraph
 from hetkern.training.metrics import classifier_scores, losses
 from hetkern.training.task import Outcome, Task
 
@@ -40,3 +41,27 @@ def assert_same_bits(got, want):
     assert got.keys() == want.keys()
     for name in want:
         assert torch.equal(got[name].cpu(), want[name].cpu()), name
+
+
+PATHS = ["paper-author-paper", "paper-venue-paper", "author-paper", "paper-author"]
+
+
+def small_graph(seed=0, sparse=False, multilabel=False):
+    """Papers with features and labels, featureless authors, and venues. The last third are not for training."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def draw(bound, *shape):
+        return torch.randint(bound, shape, generator=generator)
+
+    x = torch.randn(41, 6, generator=generator).relu()
+    edges = {
+        ("author", "writes", "paper"): torch.stack([draw(20, 60), draw(41, 60)]),
+        ("paper", "in", "venue"): torch.stack([torch.arange(40), draw(2, 40)]),
+    }
+    return HeteroGraph(
+        {"paper": 41, "author": 20, "venue": 2},
+        edges,
+        x={"paper": x.to_sparse_csr() if sparse else x},
+        y={"paper": draw(2, 41, 3) if multilabel else draw(3, 41)},
+        splits={"given": (torch.arange(5, 22), [0, 1, 2, 25, 40], torch.arange(26, 40))},
+    )
