@@ -1,0 +1,125 @@
+"""Training steps of PyG models, with and without `hetkern.accelerate`."""
+
+import copy
+import itertools
+
+import pytest
+import torch
+
+import hetkern
+from bench.support import DEVICE, ON_GPU, data_path
+
+pyg = pytest.importorskip("torch_geometric.nn")
+
+PATHS = {
+    "imdb": ["movie-actor-movie", "movie-director-movie"],
+    "acm": ["paper-author-paper", "paper-subject-paper"],
+    "dblp": ["author-paper-author", "author-paper-conference-paper-author", "author-paper-term-paper-author"],
+}
+CLASSES = 4
+
+
+class HAN(torch.nn.Module):
+    def __init__(self, x, edges):
+        super().__init__()
+        widths = {kind: rows.shape[1] for kind, rows in x.items()}
+        self.conv = pyg.HANConv(widths, 64, (list(x), list(edges)), heads=8, dropout=0.6)
+        self.classifier = torch.nn.Linear(64, CLASSES)
+
+    def forward(self, x, edges):
+        return self.classifier(torch.cat([z for z in self.conv(x, edges).values() if z is not None]))
+
+
+class GAT(torch.nn.Module):
+    def __init__(self, x, edges):
+        super().__init__()
+        self.first = pyg.GATConv(x.shape[1], 8, heads=8, dropout=0.6)
+        self.second = pyg.GATConv(64, CLASSES, dropout=0.6)
+
+    def forward(self, x, edges):
+        return self.second(torch.nn.functional.elu(self.first(x, edges)), edges)
+
+
+def step_of(model, batches):
+    """One Adam step on the next batch. With several batches, each step's edges are new tensors."""
+    optimiser, turns = torch.optim.Adam(model.parameters(), 0.005, weight_decay=0.001), itertools.cycle(batches)
+    labels = torch.randint(CLASSES, (1 << 20,), device=DEVICE)
+
+    def step():
+        x, edges = next(turns)
+        if len(batches) > 1:
+            edges = {key: value.clone() for key, value in edges.items()} if isinstance(edges, dict) else edges.clone()
+        optimiser.zero_grad()
+        logits = model(x, edges)
+        torch.nn.functional.cross_entropy(logits, labels[: len(logits)]).backward()
+        optimiser.step()
+
+    return step
+
+
+def contenders(kind, batches, compiled=False):
+    model = kind(*batches[0]).to(DEVICE)
+    models = {"accelerate": hetkern.accelerate(copy.deepcopy(model)), "PyG": model}
+    if compiled:
+        torch.compiler.reset()
+        models["PyG compiled"] = torch.compile(copy.deepcopy(model), dynamic=len(batches) > 1)
+    return {name: step_of(model, batches) for name, model in models.items()}
+
+
+def real_graph(name):
+    """The target type's features, and its meta-paths multiplied out, sorted by source as PyG leaves them."""
+    graph = hetkern.load(data_path(f"{name}.npz"))
+    kind = graph.labelled_type
+    edges = {(kind, path, kind): graph.metapath(path).edge_index().flip(0).to(DEVICE) for path in PATHS[name]}
+    return {kind: graph.x[kind].to_dense().to(DEVICE)}, edges
+
+
+def random_graph(types, relations, nodes, edges):
+    kinds = [f"type{number}" for number in range(types)]
+    x = {kind: torch.randn(nodes, 64, device=DEVICE) for kind in kinds}
+    names = [(kinds[number // types % types], f"r{number}", kinds[number % types]) for number in range(relations)]
+    return x, {name: torch.randint(nodes, (2, edges), device=DEVICE) for name in names}
+
+
+def homogeneous(x, edges):
+    return next(iter(x.values())), list(edges.values())[-1]
+
+
+@pytest.mark.parametrize("name, target", [("acm", 10 if ON_GPU else 30), ("dblp", 20 if ON_GPU else 30)])
+def test_han_step(race, name, target):
+    timings = race(contenders(HAN, [real_graph(name)], compiled=True), faster={"PyG": target, "PyG compiled": 1})
+    assert timings["PyG"] is None or 20 * timings["accelerate"].peak_mib <= timings["PyG"].peak_mib
+
+
+def test_han_step_on_imdb(race):
+    race(contenders(HAN, [real_graph("imdb")]), faster={"PyG": 1})
+
+
+def test_gat_step_on_acm(race):
+    race(contenders(GAT, [homogeneous(*real_graph("acm"))]), faster={"PyG": 1})
+
+
+@pytest.mark.parametrize("types", [1, 4, 20])
+def test_60_tiny_relations(race, types):
+    race(contenders(HAN, [random_graph(types, 60, 50, 200)]), faster={"PyG": 2})
+
+
+SIZES = {"tiny": (30, 100), "sampled": (10_000, 50_000)}
+
+
+def batches_of(kind, size, count):
+    nodes, edges = SIZES[size]
+    graphs = [random_graph(2, 3, nodes + 3 * number, edges + 11 * number) for number in range(count)]
+    return graphs if kind is HAN else [homogeneous(*graph) for graph in graphs]
+
+
+@pytest.mark.parametrize("kind", [HAN, GAT])
+def test_tiny_graph(race, kind):
+    race(contenders(kind, batches_of(kind, "tiny", 1), compiled=kind is HAN), faster={"PyG": 1})
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("kind", [HAN, GAT])
+def test_new_graph_at_every_step(race, kind, size):
+    compiled = kind is HAN and size == "sampled"
+    race(contenders(kind, batches_of(kind, size, 8), compiled), faster={"PyG": 1})
