@@ -7,6 +7,7 @@
 
 #include "cpu/draws.h"
 #include "cpu/node_index.h"
+#include "cpu/simd.h"
 
 namespace hetkern {
 namespace {
@@ -25,7 +26,7 @@ struct Walkers {
   int count = 0;
 };
 
-HETKERN_CLONES void take_hop(const Hop& hop, Walkers& walkers) {
+void take_hop(const Hop& hop, Walkers& walkers) {
   int64_t first[kLanes], degree[kLanes], place[kLanes];
   const int count = walkers.count;
   for (int lane = 0; lane < count; ++lane) {
@@ -57,7 +58,8 @@ struct Job {
 
 void sample_group(const Job& job, int64_t first, int count, std::vector<NodeIndex>& found) {
   const auto keep = [&](int row, int32_t node) {
-    if (node >= 0 && found[row].size() < job.fanout) job.out[(first + row) * job.fanout + found[row].insert(node)] = node;
+    if (node >= 0 && found[row].size() < job.fanout)
+      job.out[(first + row) * job.fanout + found[row].insert(node)] = node;
   };
   std::fill_n(job.out + first * job.fanout, count * job.fanout, -1);
   for (int row = 0; row < count; ++row) {
@@ -76,7 +78,9 @@ void sample_group(const Job& job, int64_t first, int count, std::vector<NodeInde
       }
     }
     if (walkers.count == 0) return;
-    for (const Hop& hop : job.hops) take_hop(hop, walkers);
+    with_simd([&](auto) {
+      for (const Hop& hop : job.hops) take_hop(hop, walkers);
+    });
     for (int lane = 0; lane < walkers.count; ++lane) keep(owner[lane], walkers.node[lane]);
   }
 }

@@ -27,9 +27,9 @@ struct Graph {
     return next;
   }
 
-  HETKERN_INLINE int32_t arrive(const int32_t* next) const {
-    __builtin_prefetch(indptr + *next);
-    return *next;
+  HETKERN_INLINE int32_t stand_at(int32_t node) const {
+    __builtin_prefetch(indptr + node);
+    return node;
   }
 };
 
@@ -65,20 +65,21 @@ void uniform_walks(Tensor indptr, Tensor indices, Tensor starts, int64_t key, Te
     const int32_t* next[kGroup];
     for (int lane = 0; lane < count; ++lane) {
       keys[lane] = draw(key, first + lane);
-      walks[lane * length] = graph.arrive(start + first + lane);
+      walks[lane * length] = graph.stand_at(start[first + lane]);
     }
     for (int64_t move = 1; move < length; ++move) {
       for (int lane = 0; lane < count; ++lane) {
         const int32_t node = walks[lane * length + move - 1];
         next[lane] = node < 0 || graph.is_dead_end(node) ? nullptr : graph.choose(node, draw(keys[lane], move));
       }
-      for (int lane = 0; lane < count; ++lane) walks[lane * length + move] = next[lane] ? graph.arrive(next[lane]) : -1;
+      for (int lane = 0; lane < count; ++lane)
+        walks[lane * length + move] = next[lane] ? graph.stand_at(*next[lane]) : -1;
     }
   });
 }
 
 struct Walker {
-  uint64_t key;
+  uint64_t key, bits;  // `bits` decides the coming move, which sets out from `node`
   const int32_t* next;
   int32_t *room, *visited;  // what is left of each type's cap, and where the next visit goes
   int32_t start, node, wanted;
@@ -98,17 +99,18 @@ void restart_walks(Tensor indptr, Tensor indices, Tensor bounds, Tensor caps, Te
       if (graph.is_dead_end(start[row])) continue;
       int32_t* room = rooms.data() + (row - first) * types.count;
       std::copy_n(cap, types.count, room);
-      *end++ = {draw(key, start[row]), nullptr, room, visited + row * visits, start[row], start[row], visits};
+      const uint64_t own_key = draw(key, start[row]);
+      *end++ = {own_key, draw(own_key, 0), nullptr, room, visited + row * visits, start[row], start[row], visits};
     }
     for (int64_t move = 0; move < max_moves && end > walkers; ++move) {
-      // Both loops avoid branches on random values, which would be mispredicted half the time.
-      for (Walker* walker = walkers; walker < end; ++walker) {
-        const uint64_t bits = draw(walker->key, move);
-        const int32_t restarts = -((static_cast<uint32_t>(bits) < threshold) | graph.is_dead_end(walker->node));
-        walker->next = graph.choose((walker->start & restarts) | (walker->node & ~restarts), bits);
-      }
+      for (Walker* walker = walkers; walker < end; ++walker)
+        walker->next = graph.choose(graph.is_dead_end(walker->node) ? walker->start : walker->node, walker->bits);
+      // Masks stand in for branches on random values, which would be mispredicted half the time.
       for (Walker* walker = end - 1; walker >= walkers; --walker) {
-        const int32_t node = walker->node = graph.arrive(walker->next);
+        const int32_t node = *walker->next;
+        walker->bits = draw(walker->key, move + 1);
+        const int32_t restarts = -(static_cast<uint32_t>(walker->bits) < threshold);
+        walker->node = graph.stand_at((walker->start & restarts) | (node & ~restarts));
         int32_t& room = walker->room[types.of(node)];
         const int32_t records = (node != walker->start) & (room > 0);
         *walker->visited = node | (records - 1);
@@ -131,7 +133,8 @@ void most_visited(Tensor visited, Tensor bounds, Tensor columns, Tensor table) {
       index.clear();
       std::fill(counts.begin(), counts.end(), 0);
       int32_t most = 0;
-      for (const int32_t *visit = all_visits + row * visits, *end = visit + visits; visit < end && *visit >= 0; ++visit) {
+      for (const int32_t *visit = all_visits + row * visits, *end = visit + visits; visit < end && *visit >= 0;
+           ++visit) {
         const int32_t number = index.insert(*visit);
         nodes[number] = *visit;
         most = std::max(most, ++counts[number]);
