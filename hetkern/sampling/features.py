@@ -35,14 +35,20 @@ class Fetcher:
         if ids is None:
             return lambda: self._delivered(x)
         ids = ids.to(x.device)
-        if x.requires_grad or not x.is_cpu:  # a learnt table must be read after the step that updates it
+        if not self._worth_reading_ahead(x):
             return lambda: self._delivered(_rows(x, ids))
         pinned = self.device.type == "cuda" and not x.is_sparse_csr
-        out = torch.empty(len(ids), x.shape[1], dtype=x.dtype, pin_memory=True) if pinned else None
+        out = torch.empty(len(ids), x.shape[1], dtype=x.dtype, device="cpu", pin_memory=True) if pinned else None
         if self.pool is None:
             return lambda: self._delivered(_rows(x, ids, out))
-        reading = self.pool.submit(torch.inference_mode(ids.is_inference())(_rows), x, ids, out)
+        reading = self.pool.submit(torch.inference_mode(torch.is_inference_mode_enabled())(_rows), x, ids, out)
         return lambda: self._delivered(reading.result())
+
+    def _worth_reading_ahead(self, x: Tensor) -> bool:
+        if x.requires_grad or not x.is_cpu:  # a learnt table must be read after the step that updates it
+            return False
+        # Where the CPU also runs the model, a thread gains only by waiting for a disk. Torch's own memory is no file.
+        return self.device.type != "cpu" or not (x.values() if x.is_sparse_csr else x).untyped_storage().resizable()
 
     def _delivered(self, rows: Tensor) -> Tensor:
         return rows.to(self.device, non_blocking=self.device.type == "cuda").float()

@@ -49,6 +49,12 @@ def skip_gram(batch_size=6, x=GRAPH.x, on="cpu", static=False, **options):
 every_loader = pytest.mark.parametrize("make", [han, hetgnn, skip_gram])
 
 
+def mapped(tensor, folder):
+    path = folder / f"{len(list(folder.iterdir()))}.npy"
+    np.save(path, tensor.numpy())
+    return torch.from_numpy(np.load(path, mmap_mode="c"))
+
+
 def values(batch):
     return [leaf.to_dense().tolist() if isinstance(leaf, torch.Tensor) else leaf for leaf in tree_leaves(batch)]
 
@@ -103,15 +109,17 @@ def test_an_epoch_has_each_seed_once(make, shuffle):
 
 @every_loader
 @every_device
-@pytest.mark.parametrize("form", ["dense", "sparse", "mapped"])
+@pytest.mark.parametrize("form", ["dense", "sparse", "mapped", "mapped sparse"])
 def test_features_arrive_from_wherever_they_lie(form, device, make, tmp_path):
     dense = {kind: rows.relu().half().float() for kind, rows in GRAPH.x.items()}
-    x = {kind: rows.to_sparse_csr() if form == "sparse" else rows for kind, rows in dense.items()}
+    x = {kind: rows.to_sparse_csr() if "sparse" in form else rows for kind, rows in dense.items()}
     if form == "mapped":
         hetkern.HeteroGraph(GRAPH.num_nodes, {}, dense).save(tmp_path / "graph.npz", compress=False)
-        np.save(tmp_path / "half.npy", dense["author"].half().numpy())
-        half = torch.from_numpy(np.load(tmp_path / "half.npy", mmap_mode="c"))
+        half = mapped(dense["author"].half(), tmp_path)
         x = hetkern.load(tmp_path / "graph.npz", mmap=True).x | {"author": half}
+    if form == "mapped sparse":
+        parts = x["paper"].crow_indices().int(), x["paper"].col_indices().int(), x["paper"].values()
+        x["paper"] = torch.sparse_csr_tensor(*(mapped(part, tmp_path) for part in parts), x["paper"].shape)
     for batch in make(x=x, on=device):
         nodes, rows = (batch.blocks[0].nodes, batch.x) if make is han else (batch.nodes, batch.content)
         for kind in dense:
@@ -121,7 +129,7 @@ def test_features_arrive_from_wherever_they_lie(form, device, make, tmp_path):
 
 
 @every_loader
-def test_host_features_are_read_ahead_in_another_thread(make, monkeypatch):
+def test_mapped_features_are_read_ahead_in_another_thread(make, monkeypatch, tmp_path):
     readers, read, ahead = [], features._rows, threading.Event()
 
     def watched(*arguments):
@@ -131,7 +139,7 @@ def test_host_features_are_read_ahead_in_another_thread(make, monkeypatch):
         return read(*arguments)
 
     monkeypatch.setattr(features, "_rows", watched)
-    batches = iter(make(x={"paper": GRAPH.x["paper"]}))
+    batches = iter(make(x={"paper": mapped(GRAPH.x["paper"], tmp_path)}))
     next(batches)
     assert ahead.wait(30) and threading.current_thread() not in readers
     batches.close()
@@ -139,9 +147,10 @@ def test_host_features_are_read_ahead_in_another_thread(make, monkeypatch):
 
 
 @every_device
-def test_inference_mode_and_learnt_features(device):
+def test_inference_mode_and_learnt_features(device, tmp_path):
+    x = {kind: mapped(rows, tmp_path) for kind, rows in GRAPH.x.items()}
     with torch.inference_mode():
-        assert list(map(values, han(on=device))) == list(map(values, han()))
+        assert list(map(values, han(x=x, on=device))) == list(map(values, han()))
     learnt = torch.zeros(600, 2, requires_grad=True)
     for step, batch in enumerate(han(x={"paper": learnt}, on=device)):
         assert batch.x["paper"].requires_grad and (batch.x["paper"] == step).all()
