@@ -8,6 +8,8 @@ from hetkern.backend import backends
 from hetkern.data import load
 from hetkern.graph.adjacency import Adjacency
 from hetkern.graph.hetero import HeteroGraph
+from hetkern.graph.memory import MetapathTooLargeError
+from hetkern.graph.metapath import Metapath
 from hetkern.ops.attention import attention
 from hetkern.ops.bilstm_mean import bilstm_mean
 
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Adjacency",
     "HeteroGraph",
+    "Metapath",
+    "MetapathTooLargeError",
     "attention",
     "backends",
     "bilstm_mean",

@@ -15,7 +15,7 @@ from hetkern.graph.fields import as_tensor
 from hetkern.graph.indexing import check_ids, check_integers
 from hetkern.graph.layout import Layout
 from hetkern.graph.memory import MetapathTooLargeError, available_bytes, in_bytes
-from hetkern.graph.path import Hop, PathSpec, goes_there_and_back, path_name, resolve
+from hetkern.graph.path import Hops, PathSpec, goes_there_and_back, resolve, spelling
 from hetkern.graph.product import Product
 
 if TYPE_CHECKING:
@@ -46,8 +46,8 @@ class Metapath:
     """
 
     def __init__(self, graph: "HeteroGraph", path: PathSpec, self_loops: bool = False, instances: bool = False) -> None:
-        self.hops = resolve(graph, path)
-        self.name, self.instances = path_name(graph, self.hops), instances
+        self.hops, self.instances = resolve(graph, path), instances
+        self._name = path if isinstance(path, str) else spelling(self.hops)
         self.self_loops = self_loops and self.hops[0].source == self.hops[-1].destination
         self._symmetric = goes_there_and_back(graph, self.hops)
         # From the destinations back to the sources, which is the order that rows are expanded in.
@@ -108,23 +108,23 @@ class Metapath:
     def _fitting(self, product: Product, blocks: bool, symmetric: bool = False) -> Cover:
         """A cover of the product that fits in memory, or the error that says why there is none."""
         cover = cover_of(product, blocks)
-        most = _bytes_needed(Size(product.instances, product.instances, 0), symmetric=False)
-        if most < _SURELY_FREE or most < (free := available_bytes(self.device)):
+        shortage = functools.partial(_shortage, symmetric=symmetric, device=self.device)
+        if not shortage(Size(product.instances, product.instances, 0), symmetric=False):
             return cover
         stride = _stride(product)
         size = cover.size(stride)
-        if stride > 1 and _bytes_needed(size, symmetric) < 1.5 * free:  # too close to leave to an estimate
+        if stride > 1 and not shortage(size, slack=1.5):  # too close to leave to an estimate
             size, stride = cover.size(), 1
-        if (needed := _bytes_needed(size, symmetric)) <= free:
+        if not (lack := shortage(size)):
             return cover
-        if stride == 1 and _bytes_needed(Size(size.edges, size.edges, 0), symmetric) <= free:
+        if stride == 1 and not shortage(Size(size.edges, size.edges, 0)):
             return cover_of(product, blocks=False)  # slower, but it is its own transpose
         about = "about " if stride > 1 else ""
         options = "" if self.instances else "count path instances (instances=True, --instances), "
         raise MetapathTooLargeError(
-            f"{'' if blocks else 'a part of '}meta-path {self.name} has {about}{size.edges:,} edges and needs "
-            f"{about}{in_bytes(needed)}, but {in_bytes(free)} is free on {self.device}; sample its neighbours "
-            f"(hetkern.sampling, --fanout), {options}or build fewer rows at a time (rows=)"
+            f"{'' if blocks else 'a part of '}meta-path {self._name} has {about}{size.edges:,} edges and needs "
+            f"{about}{lack}; sample its neighbours (hetkern.sampling, --fanout), {options}or build fewer rows at a "
+            "time (rows=)"
         )
 
 
@@ -134,7 +134,7 @@ class _Kept(NamedTuple):
     edges: dict[tuple[str, str, str], Tensor]
 
 
-_kept: "weakref.WeakKeyDictionary[HeteroGraph, dict[tuple[tuple[Hop, ...], bool, bool], _Kept]]"
+_kept: "weakref.WeakKeyDictionary[HeteroGraph, dict[tuple[Hops, bool, bool], _Kept]]"
 _kept = weakref.WeakKeyDictionary()
 
 
@@ -173,6 +173,16 @@ def _stride(product: Product) -> int:
     """1 where an exact count is quick, and otherwise the stride of a sample."""
     quick = product.instances <= CHEAP_INSTANCES or not product.overlaps
     return 1 if quick else max(1, product.left.num_rows // _SAMPLED_ROWS)
+
+
+def _shortage(size: Size, symmetric: bool, device: torch.device, slack: float = 1) -> str | None:
+    """What is needed and what is free, where the first is over `slack` times the second."""
+    # A graph on the GPU may be built on the host first.
+    demands = {torch.device("cpu"): 4 * size.explicit, device: _bytes_needed(size, symmetric)}
+    for place, needed in reversed(demands.items()):
+        if needed > _SURELY_FREE and needed > slack * (free := available_bytes(place)):
+            return f"{in_bytes(needed)}, but {in_bytes(free)} is free on {place}"
+    return None
 
 
 def _bytes_needed(size: Size, symmetric: bool) -> int:

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
-import numpy as np
+from hetkern.graph.fields import edge_set
 
 if TYPE_CHECKING:
     from hetkern.graph.hetero import HeteroGraph
@@ -156,7 +156,7 @@ def _splits(graph: "HeteroGraph", path: str) -> list[tuple[str, ...]]:
         for name in graph.num_nodes if at == 0 or at in ending else ():
             if text.startswith(name + "-", at):
                 before = (way for last, ways in ending.get(at, {}).items() if (last, name) in related for way in ways)
-                ways = [(*way, name) for way in itertools.islice(before, _SPELLINGS_SHOWN + 1)] if at else [(name,)]
+                ways = [(*way, name) for way in itertools.islice(before if at else [()], _SPELLINGS_SHOWN + 1)]
                 ending.setdefault(at + len(name) + 1, {})[name] = ways
     return list(itertools.chain.from_iterable(ending.get(len(text), {}).values()))
 
@@ -225,13 +225,14 @@ def _distinct(graph: "HeteroGraph", hops: Iterable[Hop]) -> list[Hop]:
 
 
 def _mirrors(graph: "HeteroGraph", one: Hop, other: Hop) -> bool:
-    def pairs(hop: Hop) -> np.ndarray:
-        ends = graph.edges[hop.key].long()
-        return np.sort(ends[int(not hop.reverse)].add(ends[int(hop.reverse)], alpha=2**31).cpu().numpy())
-
     if (one.source, one.destination) != (other.source, other.destination) or one.reverse == other.reverse:
         return False
-    return graph.edges[one.key].shape == graph.edges[other.key].shape and np.array_equal(pairs(one), pairs(other))
+    edges, twin = graph.edges[one.key], graph.edges[other.key]
+    if edges.shape != twin.shape or not edges.sum(1).equal(twin.sum(1).flip(0)):  # mostly spares the sort
+        return False
+    first, _, last = other.key
+    mirrored = edge_set(f"relation {'/'.join(one.key)}", edges.flip(0), graph.num_nodes[first], graph.num_nodes[last])
+    return mirrored.equal(twin)
 
 
 def _escaped(name: str) -> str:

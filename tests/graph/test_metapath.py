@@ -180,6 +180,7 @@ def test_a_path_that_cannot_fit_is_refused_with_its_size(monkeypatch, native):
     graph = tagged(4000, 20, "sparse")
     edges = expected(graph, resolve(graph, "paper-tag-paper")).sum()
     monkeypatch.setattr(metapath, "available_bytes", lambda device: 5 << 20)
+    monkeypatch.setattr(metapath, "_SURELY_FREE", 0)
     with eager_blocks(entry_cost=200, native=native):
         with pytest.raises(
             MetapathTooLargeError, match=rf"paper-tag-paper has {edges:,} edges.* 5.0 MiB is free.*rows="

@@ -58,8 +58,8 @@ def test_a_stored_reverse_is_no_second_meaning():
     assert default_metapaths(graph, "author") == default_metapaths(academic(), "author")
 
 
-def test_a_relation_that_only_looks_like_a_reverse_is_one():
-    graph = academic(paper_by_author=[[0, 1, 2], [0, 1, 1]])
+def test_a_relation_that_only_looks_like_a_reverse_is_a_second_meaning():
+    graph = academic(paper_by_author=[[0, 1, 2], [0, 1, 0]])
     assert not goes_there_and_back(graph, resolve(graph, "paper/by/author/writes/paper"))
     with pytest.raises(ValueError, match="ambiguous"):
         resolve(graph, "paper-author-paper")
