@@ -10,6 +10,7 @@ from hetkern.cli.convert import convert
 from hetkern.cli.errors import explain_error
 from hetkern.cli.inspect import inspect
 from hetkern.cli.train_han import train_han
+from hetkern.cli.train_hetgnn import train_hetgnn
 
 _PLAIN: dict[str, Any] = {
     "no_args_is_help": True,
@@ -22,6 +23,7 @@ app = typer.Typer(help="Train HAN and HetGNN on heterogeneous graphs.", **_PLAIN
 train = typer.Typer(help="Train a model and save the run in a folder.", **_PLAIN)
 app.add_typer(train, name="train")
 train.command("han")(train_han)
+train.command("hetgnn")(train_hetgnn)
 app.command("convert")(convert)
 app.command("inspect")(inspect)
 

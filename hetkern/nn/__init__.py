@@ -7,6 +7,7 @@ from hetkern.nn.han_semantic import SemanticAttention
 from hetkern.nn.hetgnn import HetGNN
 from hetkern.nn.hetgnn_attention import TypeAttention
 from hetkern.nn.hetgnn_content import ContentEncoder
+from hetkern.nn.hetgnn_loss import skipgram_loss
 
 __all__ = [
     "HAN",
@@ -17,4 +18,5 @@ __all__ = [
     "SemanticAttention",
     "TypeAttention",
     "pyg_form",
+    "skipgram_loss",
 ]

@@ -1,0 +1,64 @@
+"""`hetkern train hetgnn`."""
+
+import functools
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Option
+
+from hetkern.cli import options
+
+
+class Loss(StrEnum):
+    walks = "walks"
+    labels = "labels"
+
+
+def train_hetgnn(
+    data: options.Data = None,
+    loss: Annotated[Loss, Option(help="Learn from walks, as the paper does, or from the labels.")] = Loss.walks,
+    target: options.Target = None,
+    split: options.Split = None,
+    hold_out: Annotated[
+        list[str] | None, Option(metavar="RELATION", help="Keep a tenth of its edges out, and score link prediction.")
+    ] = None,
+    seed: options.Seed = 0,
+    epochs: options.Epochs = 10,
+    dropout: options.Dropout = 0.0,
+    lr: options.LearningRate = 0.001,
+    weight_decay: options.WeightDecay = 0.0,
+    patience: options.Patience = 30,
+    dim: Annotated[int, Option(metavar="N", help="The width of the embeddings.")] = 128,
+    batch_size: Annotated[
+        int | None, Option(metavar="N", help="[default: 200 triples for each pair of types, or 1024 labelled nodes]")
+    ] = None,
+    steps: Annotated[
+        int | None, Option(metavar="N", help="In an epoch on walks. [default: a triple for each node, at least 10]")
+    ] = None,
+    neighbours: Annotated[
+        int | None, Option(metavar="N", help="The most neighbours of each type. [default: 10, or 3 of a rare type]")
+    ] = None,
+    walks: Annotated[
+        int | None, Option(metavar="N", help="DeepWalk's walks from each node. [default: 10, fewer on large graphs]")
+    ] = None,
+    host_features: Annotated[bool, Option("--host-features", help="Keep the content out of GPU memory.")] = False,
+    device: options.Device = None,
+    cuda_graphs: options.CudaGraphs = True,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+    resume: options.Resume = False,
+    checkpoint_seconds: options.CheckpointSeconds = 30.0,
+) -> None:
+    """Train HetGNN, and score its embeddings beside the walk vectors that it starts from."""
+    from hetkern.cli.training import run_training
+    from hetkern.data.academic import is_academic, read_tasks
+    from hetkern.training.hetgnn import HetGNNOptions, HetGNNTask
+    from hetkern.training.task import Settings
+
+    settings = Settings(epochs, lr, weight_decay, patience, seed, cuda_graphs, checkpoint_seconds)
+    sizes = {"dim": dim, "batch_size": batch_size, "steps": steps, "neighbours": neighbours, "walks": walks}
+    chosen = HetGNNOptions(loss.value, target, split, dropout=dropout, hold_out=tuple(hold_out or ()), **sizes)
+    academic = read_tasks(data) if data and is_academic(data) else None
+    task = functools.partial(HetGNNTask, options=chosen, seed=seed, host_features=host_features, academic=academic)
+    advice = "Try --host-features, or a smaller --batch-size, --neighbours or --dim."
+    run_training("hetgnn", task, data, out, settings, device=device, overwrite=overwrite, resume=resume, advice=advice)
