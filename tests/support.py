@@ -16,7 +16,7 @@ def usable(*names):
 
 
 def device_of(backend):
-    return "cpu" if backend == "cpu" or interpreting() else DEVICES[-1]
+    return "cpu" if backend in ("cpu", None) or interpreting() else DEVICES[-1]
 
 
 def with_gradients(fn, inputs, grad):
