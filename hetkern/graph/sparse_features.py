@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from hetkern.graph.fields import quiet_sparse
-from hetkern.graph.indexing import check_ids, group_by, offsets, owners
+from hetkern.graph.indexing import check_ids, group_by, offsets, owners, spans
 
 # Below this share of non-zeros, gathering rows of the weights beats a matrix product on CPUs and GPUs alike.
 _WORTH_SPARSE = 0.06
 _NARROWEST_SPARSE = 256
+_SHORTEST_PIECE = 128
 
 
 class Bags(NamedTuple):
@@ -70,6 +71,21 @@ class SparseFeatures:
         _, columns, values, rows = self.by_node
         indptr, order = group_by(columns, self.shape[1])
         return Bags(indptr, rows[order], values[order], columns[order])
+
+    @cached_property
+    def feature_cuts(self) -> tuple[Tensor, Tensor] | None:
+        """Cuts common features into pieces, so that none holds up a GPU. None if all are rare.
+
+        Returns the pointers of the pieces into `by_feature`'s entries, and of the features into the pieces.
+        """
+        indptr = self.by_feature.indptr
+        lengths = indptr.diff()
+        size = lengths.float().sqrt().long().clamp_(min=_SHORTEST_PIECE)
+        pieces = (lengths + size - 1) // size
+        if not (pieces > 1).any():
+            return None
+        nth, feature = spans(torch.zeros_like(pieces), pieces)
+        return torch.cat([indptr[feature] + nth * size[feature], indptr[-1:]]), offsets(pieces)
 
 
 Features = Tensor | SparseFeatures

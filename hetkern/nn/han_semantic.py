@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from hetkern.nn.han_options import HANOptions
 from hetkern.ops.paths import Group
 from hetkern.ops.plain.path_scores import stacked
-from hetkern.ops.plain.semantic_attention import Scorer, activated, combine, node_scores
+from hetkern.ops.plain.semantic_attention import Scorer, activated, combine, mean_weights, node_scores
 from hetkern.ops.semantic_attention import semantic_attention
 
 
@@ -66,7 +66,7 @@ class SemanticAttention(nn.Module):
             for kind, group, part in zip(self.spans, groups, parts, strict=True):
                 z = self._activated(kind, part.unflatten(0, group))
                 weights = node_scores(z, self._scorer()).softmax(0)
-                out[kind] = combine(z, weights)
+                out[kind] = combine(z, weights).to(messages.dtype)
                 means.append(weights.sum(1) / max(group.nodes, 1))
             return out, stacked(means)
         scorer = self.stored if self.mode == "uniform" or self.has_stored else self._scorer()
@@ -85,11 +85,11 @@ class SemanticAttention(nn.Module):
         if self.has_stored and not self.training:
             return self.stored[self.spans[kind]].clone()
         scores = self.scores(kind, messages)
-        return (scores if self.mode == "node" else scores.sum(1) / max(scores.shape[1], 1)).softmax(0)
+        return scores.softmax(0) if self.mode == "node" else mean_weights(scores)
 
     def combine(self, kind: str, messages: Tensor, weights: Tensor) -> Tensor:
         """[nodes, width], from messages [paths, nodes, width] and weights [paths] or [paths, nodes]."""
-        return combine(self._activated(kind, messages), weights)
+        return combine(self._activated(kind, messages), weights).to(messages.dtype)
 
     def store(self, weights: Mapping[str, Tensor]) -> None:
         """Fixes each type's [paths] weights until the next training step, so that no node depends on its batch.

@@ -1,17 +1,62 @@
 """Attention over several graphs in a few launches."""
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from hetkern.graph.adjacency import Adjacency
+from hetkern.graph.table import TableAdjacency
 from hetkern.ops.attention import attention
+from hetkern.ops.capture_cache import CaptureCache
 from hetkern.ops.plain.path_scores import stacked
+
+# Merging copies the stored edges. Past this many (64 MiB), a launch costs nothing beside the work.
+_MERGED_EDGES = 1 << 24
+
+_merged = CaptureCache(limit=64)
 
 
 def path_attention(adjacencies: Sequence[Adjacency], h: Tensor, s_src: Tensor, s_dst: Tensor, **options: Any) -> Tensor:
-    """`hetkern.attention` on each adjacency, with arguments and results stacked path after path."""
-    sources, destinations = [a.num_src for a in adjacencies], [a.num_dst for a in adjacencies]
-    parts = zip(adjacencies, h.split(sources), s_src.split(sources), s_dst.split(destinations), strict=True)
+    """`hetkern.attention` with these options on each adjacency; arguments and results are stacked path after path.
+
+    Small graphs run as one, which is kept for as long as all of them live.
+    """
+    if len(adjacencies) == 1 or torch.compiler.is_compiling():
+        graphs = adjacencies
+    elif all(isinstance(adjacency, TableAdjacency) for adjacency in adjacencies):  # sampled for this step alone
+        graphs = [TableAdjacency.block_diagonal(adjacencies)]
+    else:
+        graphs = [_as_one(run) for run in _runs(adjacencies)]
+    if len(graphs) == 1:
+        return attention(graphs[0], h, s_src, s_dst, **options)
+    sources, destinations = [graph.num_src for graph in graphs], [graph.num_dst for graph in graphs]
+    parts = zip(graphs, h.split(sources), s_src.split(sources), s_dst.split(destinations), strict=True)
     return stacked([attention(*part, **options) for part in parts])
+
+
+def _runs(adjacencies: Sequence[Adjacency]) -> list[list[Adjacency]]:
+    runs: list[list[Adjacency]] = []
+    room = -1
+    for adjacency in adjacencies:
+        size = adjacency.layout.by_dst.indices.shape[0] + adjacency.num_dst
+        if size > room:
+            runs.append([])
+            room = _MERGED_EDGES
+        runs[-1].append(adjacency)
+        room -= size
+    return runs
+
+
+def _as_one(run: list[Adjacency]) -> Adjacency:
+    if len(run) == 1:
+        return run[0]
+    # An adjacency never changes, and its entry goes before another object can take its id.
+    key, discard = tuple(map(id, run)), _merged.discard
+
+    def merge() -> tuple[Adjacency, list[Any]]:
+        return Adjacency.block_diagonal(run), [weakref.ref(part, lambda _: discard(key)) for part in run]
+
+    return _merged.get(key, run[0].device, merge)[0]

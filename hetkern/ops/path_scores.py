@@ -2,8 +2,12 @@
 
 from torch import Tensor
 
+from hetkern.ops.checks import check_tensor
+from hetkern.ops.fused import dense_backend, run
 from hetkern.ops.paths import Wiring
 from hetkern.ops.plain import path_scores as plain
+
+_WIDEST_ROW = 2048  # a kernel holds whole rows in registers
 
 
 def path_scores(
@@ -20,4 +24,13 @@ def path_scores(
     Returns:
         [sources of all paths, heads, width], [sources of all paths, heads] and [destinations of all paths, heads].
     """
-    return plain.path_scores(h, att_src, att_dst, wiring)
+    sizes, paths = wiring.sizes, len(wiring.sources)
+    check_tensor("h", h, (sum(sizes), "heads", "width"), att_src.device)
+    for name, att in ("att_src", att_src), ("att_dst", att_dst):
+        check_tensor(name, att, (paths, *h.shape[1:]), h.device)
+    for source, destination, count in zip(*wiring[1:], strict=True):
+        if not (0 <= source < len(sizes) and 0 <= destination < len(sizes) and 0 <= count <= sizes[destination]):
+            raise IndexError(f"a path reads table {source} and {count} rows of table {destination}, of sizes {sizes}")
+    name = dense_backend(backend, h, suits=h.shape[1] * h.shape[2] <= _WIDEST_ROW)
+    h, s_src, s_dst = run("path_scores", name, plain.path_scores, (h.contiguous(), att_src, att_dst), wiring)
+    return h, s_src, s_dst

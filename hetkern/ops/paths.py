@@ -11,6 +11,11 @@ class Wiring(NamedTuple):
     destinations: tuple[int, ...]  # for each path, the table whose first rows are its destinations
     num_dst: tuple[int, ...]  # for each path
 
+    @property
+    def copies_sources(self) -> bool:
+        """Whether the paths' sources, stacked, differ from the tables."""
+        return self.sources != tuple(range(len(self.sizes)))
+
 
 class Group(NamedTuple):
     """The consecutive paths that end in one node type. Their messages are stacked as [paths * nodes, width]."""

@@ -1,10 +1,14 @@
 """Input dropout and projection of dense or sparse features, for several meta-paths at once."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from hetkern.backend import kernels
 from hetkern.graph.sparse_features import Features, SparseFeatures
-from hetkern.ops.checks import check_probability
+from hetkern.ops.checks import check_probability, check_tensor
+from hetkern.ops.fused import allows_tf32, dense_backend, run
 from hetkern.ops.plain import project as plain
 from hetkern.ops.scoring import Scoring, draw_seed
 
@@ -22,12 +26,55 @@ def project(
         backend: "triton" or "torch"; by default the fastest for the tensors' device.
 
     Returns:
-        [copies, nodes, width].
+        [copies, nodes, width], in the weights' dtype or that of autocast.
     """
     check_probability("dropout", dropout)
     if isinstance(x, Tensor) and x.layout != torch.strided:
         x = x.to_dense() if x.requires_grad else SparseFeatures(x)
-    mask = Scoring(0.0, dropout, draw_seed(weight.device) if dropout else None, None, None)
+    dtype = _checked_dtype(x, weight, bias)
+    mask = Scoring(0.0, dropout, draw_seed(x.device) if dropout else None, None, None)
     if isinstance(x, SparseFeatures):
-        return plain.sum_bags(x.by_node, weight, bias, mask, by_node=True)
-    return plain.project(x, weight, bias, mask)
+        if torch.compiler.is_compiling():
+            return plain.sum_bags(x, weight, bias, mask, by_node=True).to(dtype)
+        return _SumBags.apply(x, weight, bias, mask, True, dense_backend(backend, weight)).to(dtype)
+    suits = backend == "triton" or dropout > 0 or _slow_in_cublas(x, weight, dtype)
+    name = dense_backend(backend, x, suits and weight.numel() > 0)
+    return run("project", name, plain.project, (x, weight, bias), mask, dtype)[0]
+
+
+class _SumBags(torch.autograd.Function):
+    """The product of the masked features, or of their transpose, with a table. Each is the other's gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: SparseFeatures, table: Tensor, bias: Tensor | None, mask: Scoring, by_node: bool, backend: str
+    ) -> Tensor:
+        ctx.x, ctx.settings = x, (mask, not by_node, backend)
+        return kernels(backend, "project").sum_bags(x, table.contiguous(), bias, mask, by_node)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        _, of_table, of_bias, *_ = ctx.needs_input_grad
+        d_table = _SumBags.apply(ctx.x, grad, None, *ctx.settings) if of_table else None
+        return None, d_table, grad.sum(1) if of_bias else None, None, None, None
+
+
+def _slow_in_cublas(x: Tensor, weight: Tensor, dtype: torch.dtype) -> bool:
+    """cuBLAS keeps float32's accuracy only without tensor cores, which shows once a product outlasts its launch."""
+    if torch.compiler.is_compiling():
+        return False
+    return not allows_tf32(dtype) and x.shape[0] * weight.numel() > 1 << 29
+
+
+def _checked_dtype(x: Features, weight: Tensor, bias: Tensor | None) -> torch.dtype:
+    """Checks the arguments, and returns the result's dtype."""
+    if not isinstance(x, SparseFeatures):
+        check_tensor("x", x, ("nodes", "features"), weight.device)
+    check_tensor("weight", weight, ("copies", x.shape[1], "width"), x.device)
+    if bias is not None:
+        check_tensor("bias", bias, (weight.shape[0], weight.shape[2]), x.device, (weight.dtype,))
+    if torch.is_autocast_enabled(x.device.type) and torch.float64 not in (x.dtype, weight.dtype):
+        return torch.get_autocast_dtype(x.device.type)
+    if isinstance(x, Tensor) and x.dtype != weight.dtype:
+        raise TypeError(f"x must have the dtype of the weights, {weight.dtype}, got {x.dtype}")
+    return weight.dtype

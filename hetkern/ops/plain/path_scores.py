@@ -16,7 +16,7 @@ def path_scores(h: Tensor, att_src: Tensor, att_dst: Tensor, wiring: Wiring) -> 
         tables[table] if count == wiring.sizes[table] else tables[table][:count]
         for table, count in zip(wiring.destinations, wiring.num_dst, strict=True)
     ]
-    if wiring.sources != tuple(range(len(tables))):
+    if wiring.copies_sources:
         h = stacked(sources).unflatten(1, h.shape[1:])
     return h, _scores(sources, att_src), _scores(destinations, att_dst)
 

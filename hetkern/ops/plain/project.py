@@ -4,24 +4,27 @@ import torch
 from torch import Tensor
 
 from hetkern.graph.layout import Edges
-from hetkern.graph.sparse_features import Bags
+from hetkern.graph.sparse_features import SparseFeatures
 from hetkern.ops.plain.attention import kept
 from hetkern.ops.scoring import Scoring
 
 
-def project(x: Tensor, weight: Tensor, bias: Tensor | None, dropout: Scoring) -> Tensor:
+def project(x: Tensor, weight: Tensor, bias: Tensor | None, dropout: Scoring, dtype: torch.dtype) -> tuple[Tensor]:
     """[copies, nodes, width] from dense features."""
-    if dropout.seed is None:
-        out = x @ weight[0][None] if len(weight) == 1 else torch.stack([x @ own for own in weight])
-    else:
+    x, weight, copies = x.to(dtype), weight.to(dtype), weight.shape[0]
+    inputs = x.expand(copies, -1, -1)
+    if dropout.seed is not None:
         nodes, features = (torch.arange(size, dtype=torch.int32, device=x.device) for size in x.shape)
-        masks = _masks(nodes[:, None], features, len(weight), dropout)
-        out = torch.stack([(x * mask) @ (own * dropout.scale) for mask, own in zip(masks, weight, strict=True)])
-    return out if bias is None else out + bias[:, None].to(out.dtype)
+        inputs, weight = x * _masks(nodes[:, None], features, copies, dropout), weight * dropout.scale
+    if copies == 1:  # a batch of one would hide the tall, thin weight gradient from the kernels made for it
+        own_bias = None if bias is None else bias.to(dtype).squeeze(0)
+        return (torch.nn.functional.linear(inputs.squeeze(0), weight.squeeze(0).T, own_bias)[None],)
+    return (inputs @ weight if bias is None else torch.baddbmm(bias.to(dtype)[:, None], inputs, weight),)
 
 
-def sum_bags(bags: Bags, table: Tensor, bias: Tensor | None, dropout: Scoring, by_node: bool) -> Tensor:
-    """[copies, bags, width]: each bag's weighted sum of rows of `table` [copies, rows, width]."""
+def sum_bags(x: SparseFeatures, table: Tensor, bias: Tensor | None, dropout: Scoring, by_node: bool) -> Tensor:
+    """[copies, bags, width]: each node's or feature's weighted sum of the rows of `table` [copies, rows, width]."""
+    bags = x.by_node if by_node else x.by_feature
     values = bags.values.to(table.dtype).expand(len(table), -1)
     if dropout.seed is not None:
         nodes, features = (bags.bag, bags.indices) if by_node else (bags.indices, bags.bag)
@@ -32,7 +35,8 @@ def sum_bags(bags: Bags, table: Tensor, bias: Tensor | None, dropout: Scoring, b
         )
         for rows, own in zip(table, values, strict=True)
     ]
-    return torch.stack(sums) if bias is None else torch.stack(sums).add_(bias[:, None])
+    out = sums[0][None] if len(sums) == 1 else torch.stack(sums)
+    return out if bias is None else out + bias[:, None]
 
 
 def _masks(nodes: Tensor, features: Tensor, copies: int, dropout: Scoring) -> Tensor:

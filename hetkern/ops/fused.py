@@ -1,0 +1,69 @@
+"""Autograd for the dense ops around attention.
+
+Each op X has a differentiable twin `X(*tensors, *settings)` in plain torch, and in Triton
+
+    X_fwd(*tensors, *settings) -> (outputs, kept)
+    X_bwd(grads, kept, needed, *tensors, *settings) -> a gradient or None for each of the tensors
+
+The twin runs off the GPU and in float64, gives second derivatives, and is what `torch.compile` traces and fuses.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hetkern.backend import choose, kernels, why_unusable
+
+WIDEST_TILE = 256  # the widest embeddings that a kernel multiplies on chip
+
+
+def dense_backend(backend: str | None, like: Tensor, suits: bool = True) -> str:
+    """The backend of a dense op: "triton" where that may run and `suits` the shapes, and otherwise "torch"."""
+    if torch.compiler.is_compiling():
+        return "torch"
+    if backend not in (None, "triton"):
+        why_unusable(backend)  # refuses an unknown name
+        return "torch"
+    name = choose(backend, like.device, like.dtype, ("triton", "torch"))
+    return name if suits and like.numel() else "torch"
+
+
+def allows_tf32(dtype: torch.dtype) -> bool:
+    """Whether products for a result of this dtype may round their factors to TF32."""
+    return dtype != torch.float32 or torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+class Fused(torch.autograd.Function):
+    """Runs an op's Triton kernels."""
+
+    @staticmethod
+    def forward(ctx: Any, op: str, settings: tuple[Any, ...], *tensors: Tensor | None) -> tuple[Tensor, ...]:
+        outputs, kept = getattr(kernels("triton", op), f"{op}_fwd")(*tensors, *settings)
+        ctx.op, ctx.settings, ctx.count = op, settings, len(tensors)
+        ctx.save_for_backward(*tensors, *kept)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        tensors, kept = saved[: ctx.count], saved[ctx.count :]
+        if torch.is_grad_enabled():
+            return None, None, *_through_twin(ctx.op, grads, needed, tensors, ctx.settings)
+        bwd = getattr(kernels("triton", ctx.op), f"{ctx.op}_bwd")
+        return None, None, *bwd([grad.contiguous() for grad in grads], kept, needed, *tensors, *ctx.settings)
+
+
+def _through_twin(op: str, grads: Any, needed: Any, tensors: Any, settings: Any) -> list[Tensor | None]:
+    # Views keep the gradients apart where one input is computed from another, or is given twice.
+    inputs = [x if x is None else x.view_as(x) for x in tensors]
+    outputs = getattr(kernels("torch", op), op)(*inputs, *settings)
+    total: Any = sum((out * grad).sum() for out, grad in zip(outputs, grads, strict=True))
+    leaves = [x for x, need in zip(inputs, needed, strict=True) if need]
+    found = iter(torch.autograd.grad(total, leaves, create_graph=True, allow_unused=True))
+    return [next(found) if need else None for need in needed]
+
+
+def run(op: str, backend: str, twin: Any, tensors: tuple[Tensor | None, ...], *settings: Any) -> tuple[Tensor, ...]:
+    """The outputs of an op on the backend that `dense_backend` chose."""
+    return twin(*tensors, *settings) if backend == "torch" else Fused.apply(op, settings, *tensors)
