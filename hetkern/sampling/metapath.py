@@ -86,7 +86,7 @@ class MetapathSampler:
         return self.sample_checked(typed_ids("seeds", seeds, self.num_nodes, self.device), seed)
 
     def sample_checked(self, seeds: dict[str, Tensor], seed: int, static: bool = False) -> list[Block]:
-        """`sample`, for contiguous int64 seeds known to be in range and on the device. For `static`, see `HANLoader`."""
+        """`sample`, for contiguous int64 seeds known to be in range and on the device. `static` is `HANLoader`'s."""
         blocks: list[Block] = []
         for layer, fanout in enumerate(reversed(self.fanouts)):
             tables = {
