@@ -48,7 +48,7 @@ def inspect(
 
 
 def _row(graph: "HeteroGraph", name: str, instances: bool, is_default: bool) -> str:
-    from hetkern.graph.memory import MetapathTooLargeError, available_bytes, in_bytes
+    from hetkern.graph.memory import MetapathTooLargeError, available_bytes, in_bytes, roughly
     from hetkern.graph.metapath import Metapath
 
     try:
@@ -57,6 +57,6 @@ def _row(graph: "HeteroGraph", name: str, instances: bool, is_default: bool) -> 
         return _ROW.format("?", "?", "?", f"{name} (too large to measure)")
     notes = {"default": is_default, "estimated": not exact, "too large here": nbytes > available_bytes(graph.device)}
     noted = ", ".join(note for note, holds in notes.items() if holds)
-    count = f"{edges:,}" if exact else f"~{int(float(f'{edges:.2g}')):,}"
+    count = f"{edges:,}" if exact else f"~{roughly(edges)}"
     share = f"{1000 * in_bicliques // max(edges, 1) / 10:.1f}%"
     return _ROW.format(count, share, "~" * (not exact) + in_bytes(nbytes), f"{name} ({noted})" if noted else name)

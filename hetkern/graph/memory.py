@@ -37,6 +37,11 @@ def in_bytes(count: float) -> str:
     return f"{count / 1024**power:,.{1 if power else 0}f} {units[power]}"
 
 
+def roughly(count: int) -> str:
+    """An estimate, to two significant digits."""
+    return f"{round(count, 2 - len(str(count))):,}"
+
+
 def _host_headrooms() -> Iterator[int]:
     if (free := _number(_PROC / "meminfo", "MemAvailable:")) is not None:
         yield 1024 * free

@@ -14,7 +14,7 @@ from hetkern.graph.csr import Csr, hop_csr
 from hetkern.graph.fields import as_tensor
 from hetkern.graph.indexing import check_ids, check_integers
 from hetkern.graph.layout import Layout
-from hetkern.graph.memory import MetapathTooLargeError, available_bytes, in_bytes
+from hetkern.graph.memory import MetapathTooLargeError, available_bytes, in_bytes, roughly
 from hetkern.graph.path import Hops, PathSpec, goes_there_and_back, resolve, spelling
 from hetkern.graph.product import Product
 
@@ -119,10 +119,10 @@ class Metapath:
             return cover
         if stride == 1 and not shortage(Size(size.edges, size.edges, 0)):
             return cover_of(product, blocks=False)  # slower, but it is its own transpose
-        about = "about " if stride > 1 else ""
+        about, edges = ("about ", roughly(size.edges)) if stride > 1 else ("", f"{size.edges:,}")
         options = "" if self.instances else "count path instances (instances=True, --instances), "
         raise MetapathTooLargeError(
-            f"{'' if blocks else 'a part of '}meta-path {self._name} has {about}{size.edges:,} edges and needs "
+            f"{'' if blocks else 'a part of '}meta-path {self._name} has {about}{edges} edges and needs "
             f"{about}{lack}; sample its neighbours (hetkern.sampling, --fanout), {options}or build fewer rows at a "
             "time (rows=)"
         )

@@ -199,7 +199,7 @@ def test_a_path_too_long_to_count_is_estimated(monkeypatch, native):
         estimate = path.footprint()
         assert not estimate.exact and estimate.edges == pytest.approx(path.adjacency().num_edges, rel=0.1)
         monkeypatch.setattr(metapath, "available_bytes", lambda device: 1000)
-        with pytest.raises(MemoryError, match=f"about {estimate.edges:,} edges"):
+        with pytest.raises(MemoryError, match=f"about {round(estimate.edges, -4):,} edges"):
             path.adjacency()
 
 
