@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from hetkern.cli.errors import memory_advice
 from hetkern.cli.output import console, print_table, say
-from hetkern.training.folder import CHECKPOINT, unused_path
+from hetkern.training.folder import CHECKPOINT
 from hetkern.training.job import MakeTask, Observer, train
 from hetkern.training.loop import History
 from hetkern.training.task import Settings
@@ -32,16 +32,17 @@ def run_training(
     """Trains the model `name` and prints its scores. `advice` names the options that save memory."""
     if out is None and (resume or overwrite):
         raise ValueError("--resume and --overwrite need the run's folder as --out")
-    out = out or unused_path(name if data is None else f"{name}-{data.resolve().stem}")
+    flags = {"overwrite": overwrite, "resume": resume, "numbered": out is None, "mmap": mmap}
+    out = out or Path("runs", name if data is None else f"{name}-{data.resolve().stem}")
     bar = _Bar(settings.epochs)
     try:
         with memory_advice(advice):
-            flags = {"overwrite": overwrite, "resume": resume, "mmap": mmap}
             run = train(make_task, data, out, settings, device=device, observer=bar, **flags)
     except KeyboardInterrupt:
         bar.stop()
-        if bar.began and (out / CHECKPOINT).exists():
-            say(f"interrupted; to go on, repeat the command with --out {shlex.quote(str(out))} --resume", stderr=True)
+        if bar.folder and (bar.folder / CHECKPOINT).exists():
+            again = f"--out {shlex.quote(str(bar.folder))} --resume" + (" in place of --overwrite" if overwrite else "")
+            say(f"interrupted; to go on, repeat the command with {again}", stderr=True)
         raise typer.Exit(130) from None
     finally:
         bar.stop()
@@ -49,7 +50,7 @@ def run_training(
         metrics = {name: value for name, value in run.metrics.items() if name != "loss"}
         say("trained {epochs} epochs in {seconds:.1f} s and kept epoch {kept_epoch}".format(**metrics.pop("training")))
         _print_scores(metrics)
-        say(f"saved in {out}")
+        say(f"saved in {bar.folder}")
 
 
 class _Bar(Observer):
@@ -60,14 +61,14 @@ class _Bar(Observer):
         screen = console(stderr=True)
         self._progress = Progress(*columns, console=screen, disable=not screen.is_terminal)
         self._epochs, self._task = epochs, self._progress.add_task("", total=epochs, start=False)
-        self.began = False
+        self.folder: Path | None = None
 
-    def started(self, facts: dict[str, str]) -> None:
+    def started(self, folder: Path, facts: dict[str, str]) -> None:
         for name, fact in facts.items():
             say(f"{name}: {fact}")
         self._progress.start_task(self._task)
         self._progress.start()
-        self.began = True
+        self.folder = folder
 
     def advanced(self, epochs: float, history: History) -> None:
         if epochs > len(history):

@@ -1,6 +1,5 @@
 """The folder that a run writes: one writer at a time, whole files only, and nothing of anyone else's touched."""
 
-import itertools
 import os
 import shutil
 from collections.abc import Iterator
@@ -46,9 +45,9 @@ class RunFolder:
     def check(self, overwrite: bool, resume: bool) -> None:
         """Refuses a folder where the run would replace a file that it was not asked to."""
         own = self._listed() | ({MANIFEST} if read_manifest(self.path) else set())
-        if data := self.read_checkpoint():
+        if (self.path / CHECKPOINT).exists():
             if not own:
-                Checkpoint.decode(data, str(self.path / CHECKPOINT))
+                Checkpoint.decode(self.read_checkpoint(), str(self.path / CHECKPOINT))
             own.add(CHECKPOINT)
         for name in (MANIFEST, CHECKPOINT, *FILES):
             if name not in own and os.path.lexists(self.path / name):
@@ -77,14 +76,14 @@ class RunFolder:
 
 
 @contextmanager
-def claim(path: Path, overwrite: bool = False, resume: bool = False) -> Iterator[RunFolder]:
-    """Holds a folder for one run. Folders that it made are removed again if nothing was saved."""
+def claim(path: Path, overwrite: bool = False, resume: bool = False, numbered: bool = False) -> Iterator[RunFolder]:
+    """Holds a folder for one run. Folders that it made are removed again if nothing was saved.
+
+    With `numbered` it is a new one: `path`, or else `path`-2 and so on.
+    """
     if overwrite and resume:
         raise ValueError("--overwrite starts again and --resume goes on: give only one")
-    if path.exists() and not path.is_dir():
-        raise NotADirectoryError(f"{path} is a file, and --out must be a folder")
-    made = [folder for folder in (path, *path.parents) if not folder.exists()]
-    path.mkdir(parents=True, exist_ok=True)
+    path, made = _make(path, numbered)
     lock = filelock.FileLock(path / _LOCK)
     try:
         lock.acquire(blocking=False)
@@ -105,7 +104,18 @@ def claim(path: Path, overwrite: bool = False, resume: bool = False) -> Iterator
                 empty.rmdir()
 
 
-def unused_path(name: str) -> Path:
-    """runs/NAME, or else runs/NAME-2 and so on."""
-    paths = (Path("runs", name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
-    return next(path for path in paths if not os.path.lexists(path))
+def _make(path: Path, numbered: bool) -> tuple[Path, list[Path]]:
+    """The folder, and those that had to be made for it, innermost first."""
+    parents = [folder for folder in path.parents if not folder.exists()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    candidate, number = path, 1
+    while True:
+        with suppress(FileExistsError):
+            candidate.mkdir()
+            return candidate, [candidate, *parents]
+        if not numbered:
+            if not path.is_dir():
+                raise NotADirectoryError(f"{path} is a file, and --out must be a folder")
+            return path, []
+        number += 1
+        candidate = path.with_name(f"{path.name}-{number}")

@@ -26,7 +26,7 @@ MakeTask = Callable[[HeteroGraph, World], Task]
 class Observer:
     """Is told how a job goes, on rank 0. This one says nothing."""
 
-    def started(self, facts: dict[str, str]) -> None:
+    def started(self, folder: Path, facts: dict[str, str]) -> None:
         """Training is about to start."""
 
     def advanced(self, epochs: float, history: History) -> None:
@@ -42,15 +42,16 @@ def train(
     device: str | None = None,
     overwrite: bool = False,
     resume: bool = False,
+    numbered: bool = False,
     mmap: bool = False,
     observer: Observer | None = None,
 ) -> Run | None:
     """Trains a task on `data` (by default the built-in graph) and saves the run in `out`.
 
     Under torchrun only rank 0 reads or writes `out`; the others return None. `resume` starts afresh where nothing
-    was saved yet. `mmap` leaves the features on disk.
+    was saved yet. `numbered` takes a new folder, `out` or else `out`-2 and so on. `mmap` leaves the features on disk.
     """
-    with join(device) as world, claim(out, overwrite, resume) if world.rank == 0 else nullcontext() as folder:
+    with join(device) as world, claim(out, overwrite, resume, numbered) if world.rank == 0 else nullcontext() as folder:
         saved = world.broadcast(folder.read_checkpoint() if folder and resume else b"")
         graph = load_data(data, mmap)
         torch.manual_seed(settings.seed)
@@ -70,7 +71,7 @@ def train(
                 folder.save_checkpoint(checkpoint._replace(record={**checkpoint.record, "identity": identity}))
 
         observer = observer if observer and folder else Observer()
-        observer.started(facts)
+        observer.started(folder.path if folder else out, facts)
         start = time.perf_counter()
         trainer.fit(observer.advanced, save)
         seconds = time.perf_counter() - start

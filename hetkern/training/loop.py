@@ -75,7 +75,7 @@ class Trainer:
                         raise KeyboardInterrupt
             if save:
                 save(self.checkpoint())
-        if interrupt.is_set():
+        if any(self.world.tally(interrupt.is_set())):
             raise KeyboardInterrupt
         self.task.model.eval()
         if self.stopping.kept_epoch:
@@ -177,7 +177,7 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
 
     def restore() -> None:
         for number, handler in previous.items():
-            signal.signal(number, handler)
+            signal.signal(number, handler or signal.SIG_DFL)
 
     def defer(*_: object) -> None:
         event.set()

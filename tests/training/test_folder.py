@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from hetkern.training.folder import CHECKPOINT, claim, unused_path
+from hetkern.training.folder import CHECKPOINT, claim
 from hetkern.training.job import train
 from hetkern.training.run import load_run
 from hetkern.training.task import Settings
@@ -118,7 +118,6 @@ def test_damage_and_later_formats_are_named(tmp_path):
         load_run(tmp_path)
 
 
-def test_default_folders_are_numbered(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    unused_path("han").mkdir(parents=True)
-    assert unused_path("han").as_posix() == "runs/han-2"
+def test_runs_side_by_side_get_numbered_folders(tmp_path):
+    with claim(tmp_path / "han", numbered=True) as first, claim(tmp_path / "han", numbered=True) as second:
+        assert (first.path.name, second.path.name) == ("han", "han-2")
