@@ -1,4 +1,4 @@
-"""Loading a table of 10 million edges, against pandas merely parsing it."""
+"""Loading a table of 10 million edges, against pandas parsing it, and against pandas numbering its ids too."""
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,10 @@ def test_ten_million_edges(race, tmp_path, ids):
     table, description = tmp_path / "likes.csv", tmp_path / "likes.toml"
     pyarrow.csv.write_csv(pa.table(columns), table, pyarrow.csv.WriteOptions(quoting_style="none"))
     description.write_text(DESCRIPTION)
-    contenders = {"hetkern.load": lambda: hetkern.load(description), "pandas.read_csv": lambda: pd.read_csv(table)}
+    contenders = {
+        "hetkern.load": lambda: hetkern.load(description),
+        "pandas.read_csv": lambda: pd.read_csv(table),
+        "read_csv, then factorize": lambda: [pd.factorize(column) for _, column in pd.read_csv(table).items()],
+    }
     race(contenders, faster={"pandas.read_csv": 1 / 3}, device=torch.device("cpu"))
     table.unlink()

@@ -24,7 +24,8 @@ MAX_BYTES = 2**38
 PARSING_FACTOR = 4
 
 # Says what a reader left out or merged. With no logging set up, each notice is one line on standard error.
-notice = logging.getLogger("hetkern.data").warning
+_LOG = logging.getLogger("hetkern.data")
+notice = _LOG.warning
 
 _DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError)
 
@@ -39,6 +40,24 @@ def check_bytes(what: str, size: int) -> None:
 def check_nodes(kind: str, count: int) -> None:
     if count > MAX_FILE_NODES:
         raise ValueError(f"{kind!r} has {count:,} nodes, over the limit of {MAX_FILE_NODES:,} for a type")
+
+
+@contextlib.contextmanager
+def notices_on_success() -> Iterator[None]:
+    """Holds notices back until the work is done, so that an error stands alone."""
+    held: list[logging.LogRecord] = []
+
+    def hold(record: logging.LogRecord) -> bool:
+        held.append(record)
+        return False
+
+    _LOG.addFilter(hold)
+    try:
+        yield
+    finally:
+        _LOG.removeFilter(hold)
+    for record in held:
+        _LOG.handle(record)
 
 
 @contextlib.contextmanager
@@ -62,6 +81,9 @@ def check_members(members: list[zipfile.ZipInfo]) -> None:
     check_bytes("its unpacked content", sum(member.file_size for member in members))
     if any(member.flag_bits & 1 for member in members):
         raise ValueError("the archive is encrypted")
+    # zipfile takes a damaged length on trust, and the entries that it then swallows would just be absent.
+    if any(b"PK\x01\x02" in member.comment for member in members):
+        raise zipfile.BadZipFile("its list of members is damaged")
 
 
 def open_bytes(path: Path) -> IO[bytes]:

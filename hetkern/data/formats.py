@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hetkern.data.academic import is_academic, read_academic
+from hetkern.data.files import notices_on_success
 from hetkern.data.hgb import is_hgb, read_hgb, read_hgb_archive
 from hetkern.data.npz import read_npz
 from hetkern.data.ogb import is_ogb, read_ogb
@@ -15,6 +16,7 @@ _FOLDERS = [(is_hgb, read_hgb), (is_ogb, read_ogb), (is_academic, read_academic)
 _TABLES = {".csv", ".tsv", ".parquet", ".txt", ".gz", ".xlsx"}
 
 
+@notices_on_success()
 def load(path: str | os.PathLike[str], encoders: dict[str, Any] | None = None, mmap: bool = False) -> HeteroGraph:
     """Reads a graph.
 
@@ -47,6 +49,7 @@ def load(path: str | os.PathLike[str], encoders: dict[str, Any] | None = None, m
     return graph
 
 
+@notices_on_success()
 def from_tables(
     *,
     edges: list[dict[str, Any]],
@@ -56,7 +59,7 @@ def from_tables(
 ) -> HeteroGraph:
     """Builds a graph from the sections of a .toml description, given as dicts.
 
-    Each `table` is a path, a pandas or Polars data frame, an Arrow table or a dict of columns. `encoders` is as in
+    Each `table` is a path, a pandas data frame, an Arrow table or a dict of columns. `encoders` is as in
     `load`.
     """
     from hetkern.data.tables.build import build

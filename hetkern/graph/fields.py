@@ -88,7 +88,8 @@ def _sorted_distinct(keys: Tensor) -> Tensor:
     # numpy's vectorised sort is several times as fast as torch's.
     values = keys.numpy()
     values.sort()
-    return torch.from_numpy(values[np.append(True, values[1:] != values[:-1])])
+    new = np.append(True, values[1:] != values[:-1])
+    return keys if new.all() else torch.from_numpy(values[new])
 
 
 @quiet_sparse()

@@ -15,6 +15,7 @@ from hetkern.data.tables.description import Description, Edges, Labels, describe
 from hetkern.data.tables.features import feature_columns, read_features
 from hetkern.data.tables.ids import Mention, declared_ids, find, implied_ids
 from hetkern.data.tables.labels import Labelled, read_labels
+from hetkern.data.tables.numbering import gathered
 from hetkern.data.tables.table import Table
 from hetkern.graph.hetero import HeteroGraph, Relation
 from hetkern.graph.indexing import spans
@@ -181,9 +182,7 @@ class _Builder:
         else:
             self.ids[kind], found = implied_ids(list(mentions.values()), kind, ignore_case)
         pairs = zip(mentions.items(), found, strict=True)
-        return {
-            key: (mention.values.rows, cells.gathered(nodes, mention.values.codes)) for (key, mention), nodes in pairs
-        }
+        return {key: (mention.values.rows, gathered(nodes, mention.values.codes)) for (key, mention), nodes in pairs}
 
     def _end(self, table: Table, kind: str, names: list[str]) -> End:
         """The nodes in these columns, by row. With no column, each row's own."""

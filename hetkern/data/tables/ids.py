@@ -12,6 +12,7 @@ from hetkern.data.tables import cells
 from hetkern.data.tables.cells import Values
 from hetkern.data.tables.description import Nodes
 from hetkern.data.tables.headers import fold
+from hetkern.data.tables.numbering import number_cells
 from hetkern.data.tables.table import Table
 
 TOTALS = ("total", "totals", "grand total", "sum")
@@ -59,7 +60,7 @@ def declared_ids(table: Table, kind: str, nodes: Nodes) -> tuple[Table, pa.Array
 def find(mention: Mention, kind: str, ids: pa.Array, ignore_case: bool | None) -> np.ndarray:
     """The node of each of a column's distinct texts, among the ids of a node table."""
     texts = mention.values.texts
-    number, _ = cells.encoded(pa.chunked_array([ids, texts]))
+    number, _ = number_cells(pa.chunked_array([ids, texts]))
     found = pa.array(number[len(ids) :], mask=number[len(ids) :] >= len(ids))
     if found.null_count and ignore_case is not False:
         lower = cells.folded(ids)
@@ -109,7 +110,7 @@ def implied_ids(mentions: list[Mention], kind: str, ignore_case: bool | None) ->
 
 def _numbered(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The number of each text, counting distinct ones in order, and where each number first stands."""
-    number, _ = cells.encoded(pa.chunked_array([texts]))
+    number, _ = number_cells(pa.chunked_array([texts]))
     return number, np.flatnonzero(np.diff(np.maximum.accumulate(number), prepend=-1))
 
 

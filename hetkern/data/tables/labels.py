@@ -72,7 +72,9 @@ def _classes(table: Table, column: str, values: Values, labels: Labels) -> list[
     uses: Counter[str] = Counter()
     for text, count in zip(texts, np.bincount(values.codes).tolist(), strict=True):
         uses[text] += count
-    spelling = {_key(text): text for text in sorted(uses, key=lambda text: (uses[text], text.islower(), text))}
+    spelling = {
+        _key(text): text for text in sorted(uses, key=lambda text: (uses[text], -len(text), text.istitle(), text))
+    }
     if merged := [text for text in uses if spelling[_key(text)] != text]:
         notice("%s: column %r: %r is read as the class %r", table.name, column, merged[0], spelling[_key(merged[0])])
     return [spelling[key] for key in sorted(spelling, key=lambda key: (len(key) if key.isdecimal() else 99, key))]
