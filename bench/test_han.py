@@ -1,0 +1,121 @@
+"""HAN's full-graph training step in PyG's form: 8 heads of 8, float32, dropout 0.6 on the attention, and Adam."""
+
+import functools
+
+import pytest
+import torch
+
+import hetkern
+from bench.support import DEVICE, ON_GPU, data_path
+from bench.workloads import SCALE
+from hetkern.data import synthetic
+from hetkern.nn import pyg_form
+from hetkern.training.adam import Adam
+from hetkern.training.capture import Captured
+from hetkern.training.han import Plan, han_task
+from hetkern.training.world import World
+
+PATHS = {
+    "imdb": ["movie-actor-movie", "movie-director-movie"],
+    "acm": ["paper-author-paper", "paper-subject-paper"],
+    "dblp": ["author-paper-author", "author-paper-conference-paper-author", "author-paper-term-paper-author"],
+    "mag-like": ["paper-author-paper"],
+}
+GPU_TARGETS = {"imdb": 10, "acm": 12, "dblp": 15, "mag-like": 6}
+CPU_TARGETS = {"imdb": 3, "acm": 40, "dblp": 40}
+ADAM = {"lr": 0.005, "weight_decay": 0.001}
+
+
+@functools.lru_cache(maxsize=1)
+def graph_of(name):
+    return synthetic.mag_like(SCALE) if name == "mag-like" else hetkern.load(data_path(f"{name}.npz"))
+
+
+def task_of(name, **options):
+    return han_task(graph_of(name), World(torch.empty(0, device=DEVICE).device), Plan(PATHS[name], options=options))
+
+
+def step_of(loss, optimiser):
+    def step():
+        optimiser.zero_grad()
+        loss().backward()
+        optimiser.step()
+
+    return step
+
+
+def replayed(step):
+    captured = Captured(step, DEVICE)
+    for _ in range(captured.warmup + 1):
+        captured()
+    return captured
+
+
+def trainer_step(task):
+    """The trainer's loss, optimiser and, on a GPU, CUDA graph."""
+    return replayed(step_of(lambda: task.loss(None), Adam(task.model.parameters(), **ADAM)))
+
+
+def user_step(model, inputs, labels, **adam):
+    """A loop as users write it: logits, torch's loss on the training nodes, and torch's Adam."""
+    rows, y = labels.split.train, labels.y[labels.split.train]
+    optimiser = torch.optim.Adam(model.parameters(), **ADAM, **adam)
+    return step_of(lambda: torch.nn.functional.cross_entropy(model(*inputs)[rows], y), optimiser)
+
+
+class PyGHAN(torch.nn.Module):
+    def __init__(self, x, edges, classes, dropout):
+        super().__init__()
+        ((self.kind, rows),) = x.items()
+        pyg = pytest.importorskip("torch_geometric.nn")
+        self.conv = pyg.HANConv(rows.shape[1], 64, ([self.kind], list(edges)), heads=8, dropout=dropout)
+        self.classifier = torch.nn.Linear(64, classes)
+
+    def forward(self, x, edges):
+        return self.classifier(self.conv(x, edges)[self.kind])
+
+
+def pyg_steps(task, *forms):
+    kind, dropout = task.target, task.model.options.dropout
+    x = {kind: task.graph.x[kind].to_dense().to(DEVICE)}
+    edges = {(kind, path, kind): adjacency.edge_index() for path, adjacency in task.adjacencies.items()}
+    torch.compiler.reset()
+
+    def step(form):
+        model = PyGHAN(x, edges, task.model.classes, dropout).to(DEVICE)
+        model = torch.compile(model) if "compiled" in form else model
+        if "CUDA graph" in form:
+            return replayed(user_step(model, (x, edges), task.labels, fused=True, capturable=True))
+        return user_step(model, (x, edges), task.labels)
+
+    return {form: step(form) for form in forms}
+
+
+def our_steps(name, **options):
+    task, other = task_of(name, **options), task_of(name, **options)
+    eager = user_step(other.model, (other.x, other.adjacencies), other.labels)
+    return task, {"trainer": trainer_step(task), "eager module": eager}
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_step(race, name):
+    task, steps = our_steps(name, **pyg_form())
+    if ON_GPU:
+        eager = [] if name == "mag-like" else ["PyG"]  # which needs more than 80 GiB there
+        steps |= pyg_steps(task, *eager, "PyG compiled", "PyG compiled, CUDA graph")
+        race(steps, faster={"PyG compiled": GPU_TARGETS[name], "PyG compiled, CUDA graph": 1.7})
+    else:
+        race(steps | pyg_steps(task, "PyG"), faster={"PyG": CPU_TARGETS.get(name, 1)})
+
+
+@pytest.mark.parametrize("name", ["acm", "dblp"])
+def test_step_without_edge_dropout(race, name):
+    peer = "PyG compiled" if ON_GPU else "PyG"
+    none, by_source = task_of(name, dropout=0.0, **pyg_form()), task_of(name, dropout_by="source", **pyg_form())
+    for task in none, by_source:
+        race({f"trainer, dropout {task.model.options.dropout}": trainer_step(task)} | pyg_steps(task, peer), {peer: 25})
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_step_with_the_papers_settings(race, name):
+    race(our_steps(name)[1])
