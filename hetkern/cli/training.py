@@ -1,6 +1,7 @@
 """What the `train` commands share: the progress bar, Ctrl-C and the table of results."""
 
 import shlex
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from hetkern.training.folder import CHECKPOINT
 from hetkern.training.job import MakeTask, Observer, train
 from hetkern.training.loop import History
 from hetkern.training.task import Settings
+
+_REPORT_SECONDS = 30
 
 
 def run_training(
@@ -61,6 +64,7 @@ class _Bar(Observer):
         screen = console(stderr=True)
         self._progress = Progress(*columns, console=screen, disable=not screen.is_terminal)
         self._epochs, self._task = epochs, self._progress.add_task("", total=epochs, start=False)
+        self._next_report = 0.0
         self.folder: Path | None = None
 
     def started(self, folder: Path, facts: dict[str, str]) -> None:
@@ -78,6 +82,12 @@ class _Bar(Observer):
         self._progress.update(self._task, completed=epochs, description=scores)
         if self._progress.disable and epochs % max(self._epochs // 10, 1) == 0:
             say(f"epoch {len(history)}/{self._epochs}  {scores}", stderr=True)
+
+    def reported(self, line: str) -> None:
+        if time.monotonic() >= self._next_report:
+            self._next_report = time.monotonic() + _REPORT_SECONDS
+            self.stop()
+            say(line, stderr=True)
 
     def stop(self) -> None:
         if self._progress.live.is_started:

@@ -32,6 +32,9 @@ class Observer:
     def advanced(self, epochs: float, history: History) -> None:
         """A step or an epoch has ended."""
 
+    def reported(self, line: str) -> None:
+        """The task has said how its final evaluation is going."""
+
 
 def train(
     make_task: MakeTask,
@@ -72,6 +75,7 @@ def train(
 
         observer = observer if observer and folder else Observer()
         observer.started(folder.path if folder else out, facts)
+        task.report = observer.reported
         start = time.perf_counter()
         trainer.fit(observer.advanced, save)
         seconds = time.perf_counter() - start

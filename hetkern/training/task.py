@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -54,6 +54,7 @@ class Task(ABC):
         facts: what to tell the user before training, such as {"backend": "triton"}.
         static: whether `loss` can be captured in a CUDA graph (see `Captured`).
         static_validation: the same of `validate`.
+        report: where set, takes a line on how a long `finish` is going.
     """
 
     name: str
@@ -62,6 +63,7 @@ class Task(ABC):
     facts: dict[str, str]
     static: bool = False
     static_validation: bool = False
+    report: Callable[[str], None] | None = None
 
     def batches(self, epoch: int, start: int) -> Iterable[Any]:
         """This rank's batches from step `start` on, decided by the seed, epoch and rank. Ranks may differ in number."""

@@ -20,6 +20,7 @@ PLANS = {
     "whole": Plan(PATHS, options={"layers": 2}),
     "source dropout": Plan(PATHS[:2], options={"dropout_by": "source"}, instances=True),
     "sampled": Plan(PATHS, options={"layers": 2}, fanout=[3], batch_size=7),
+    "one sampled layer": Plan(PATHS[:3], fanout=[3], batch_size=7),
 }
 
 
@@ -46,7 +47,7 @@ def test_the_saved_model_gives_the_saved_embeddings_and_scores(tmp_path, name, m
     predicted = logits > 0 if multilabel else logits.argmax(1)
     want = f1_score(graph.y["paper"][test], predicted, average="macro", zero_division=0)
     assert run.metrics["test"]["macro_f1"] == pytest.approx(want)
-    if name != "sampled":
+    if "sampled" not in name:
         kept = run.history[run.metrics["training"]["kept_epoch"] - 1]
         val = run.metrics["val"]
         assert (kept["val_loss"], kept["val_accuracy"]) == pytest.approx((val["loss"], val["micro_f1"]), rel=1e-5)

@@ -44,6 +44,7 @@ def infer(
     known: Mapping[str, Tensor] | None = None,
     chunk: int = CHUNK,
     world: World | None = None,
+    report: Callable[[str], None] | None = None,
 ) -> Embedded:
     """Embeds every node on the model's device, as `HAN.embed` would in evaluation mode.
 
@@ -56,13 +57,14 @@ def infer(
         known: for a featureless type of a new graph, each node's id in training, or -1 for a new node.
         chunk: the rows that are fetched, sampled or combined at a time.
         world: the ranks that share the work. Each gets the whole result.
+        report: takes a line of progress for each piece of a path that is too large to be built whole.
     """
     world = world or World(next(model.parameters()).device)
     model.eval()
     x = {kind: _Again(partial(_inputs, model, graph, kind, known or {}, chunk, world)) for kind in input_types(model)}
     relations = relations_for(model, graph, world.device)
     if fanout is None:
-        make_pieces = partial(_exact_pieces, model, relations, instances, world)
+        make_pieces = partial(_exact_pieces, model, relations, instances, world, report)
     else:
         make_pieces = partial(_sampled_pieces, model, relations, fanout, seed, chunk, world)
     pieces = {name: _Again(partial(make_pieces, name)) for name in model.paths}
@@ -124,14 +126,19 @@ def _inputs(
             yield model.inputs({}, {kind: ids})[kind]  # type: ignore[misc]
 
 
-def _exact_pieces(model: HAN, graph: HeteroGraph, instances: bool, world: World, name: str) -> Iterator[Piece]:
+def _exact_pieces(
+    model: HAN, graph: HeteroGraph, instances: bool, world: World, report: Callable[[str], None] | None, name: str
+) -> Iterator[Piece]:
     """A path that is small enough is one piece, however many nodes it has: bicliques are cheapest whole."""
     path = Metapath(graph, model.spellings[name], model.options.self_loops, instances)
-    budget = max(min(PIECE_BYTES, available_bytes(world.device) // 4), 1)
-    length = max(path.num_dst * budget // max(path.footprint().nbytes, 1), 1)
-    left = _runs(world.share(path.num_dst), length)[::-1]
+    size, own = path.footprint(), world.share(path.num_dst)
+    budget = min(PIECE_BYTES, available_bytes(world.device) // 4)
+    left = _runs(own, max(path.num_dst * budget // max(size.nbytes, 1), 1))[::-1]
     while left:
         rows = left.pop()
+        if report and len(rows) < len(own):
+            done = (rows.start - own.start) / len(own)
+            report(f"exact inference on {name}: {done:.0%} of {size.edges:.1e} edges (--inference sampled is quicker)")
         try:
             yield Piece(path.adjacency(None if len(rows) == path.num_dst else ids_of(rows, world.device)))
         except MetapathTooLargeError:  # these rows have far more edges than the average

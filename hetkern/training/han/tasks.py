@@ -162,6 +162,9 @@ class Sampled(HANTask):
         sampler = MetapathSampler(relations, model.spellings, fanout, model.options.self_loops)
         x = _placed({kind: graph.x[kind] for kind in model.features}, world.device)
         common: dict[str, Any] = {"seed": self.seed, "rank": world.rank, "world_size": world.size}
+        # Padding batches to one shape pays only where their steps are then replayed from a CUDA graph.
+        fixed = layers == 1 and all(own.is_cuda and not own.is_sparse_csr for own in x.values())
+        self.static = common["static"] = fixed and self.backend in ("triton", "cuda") and world.size == 1
         self.loader = HANLoader(sampler, {self.target: self.labels.split.train}, batch_size, x, **common)
         self._val_loader = HANLoader(sampler, {self.target: self.labels.split.val}, batch_size, x, **common)
         self.config |= {"fanout": fanout, "batch_size": batch_size}
@@ -186,7 +189,7 @@ class Sampled(HANTask):
 
     def _embed_all(self) -> Embedded:
         fanout = max(self.config["fanout"]) if self.plan.inference == "sampled" else None
-        return infer(self.model, self.graph, fanout=fanout, seed=self.seed, world=self.world)
+        return infer(self.model, self.graph, fanout=fanout, seed=self.seed, world=self.world, report=self.report)
 
 
 def _placed(x: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:
