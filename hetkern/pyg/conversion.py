@@ -9,9 +9,10 @@ from torch import Tensor
 
 from hetkern.graph.adjacency import Adjacency
 from hetkern.graph.handle import layout_of
-from hetkern.graph.indexing import MAX_NODES, check_ids, group_by
+from hetkern.graph.indexing import MAX_NODES, check_ids
 from hetkern.graph.layout import Layout, block_diagonal
 from hetkern.ops.edge_digest import EdgeDigest, EdgeList, Ids, Summary
+from hetkern.pyg.listed_layout import sorted_layout
 
 T = TypeVar("T")
 
@@ -94,17 +95,17 @@ class Conversion:
         if request.loops is not None:
             packed = _with_loops(packed, request.loops, self._summary.loops > 0)
         counts, num_src, num_dst = (_sums(x, request.groups) for x in (self._counts, request.num_src, request.num_dst))
-        return list(map(_sorted, packed.split(counts, 1) if len(counts) > 1 else [packed], num_src, num_dst))
+        return list(map(sorted_layout, packed.split(counts, 1) if len(counts) > 1 else [packed], num_src, num_dst))
 
     def _joined(self, graphs: Sequence[Tensor], packed: Sequence[Tensor]) -> list[Layout]:
         request, edges = self._request, iter(packed)
         layouts = [
-            layout_of(graph) if _is_handle(graph) else _sorted(next(edges), num_src, num_dst)
+            layout_of(graph) if _is_handle(graph) else sorted_layout(next(edges), num_src, num_dst)
             for graph, num_src, num_dst in zip(graphs, request.num_src, request.num_dst, strict=True)
         ]
         if request.loops is not None:
             looped = _with_loops(layouts[0].edge_index().int(), request.loops, may_have_loops=True)
-            return [_sorted(looped, layouts[0].num_src, layouts[0].num_dst)]
+            return [sorted_layout(looped, layouts[0].num_src, layouts[0].num_dst)]
         join = _diagonal_in_order if request.ordered else block_diagonal
         return [join(group) if len(group) > 1 else group[0] for group in _chunks(layouts, request.groups)]
 
@@ -131,12 +132,6 @@ def _with_loops(edges: Tensor, loops: int, may_have_loops: bool) -> Tensor:
     if may_have_loops:
         edges = edges[:, edges[0] != edges[1]]
     return torch.cat([edges, torch.arange(loops, dtype=edges.dtype, device=edges.device).expand(2, -1)], 1)
-
-
-def _sorted(edges: Tensor, num_src: int, num_dst: int) -> Layout:
-    src, dst = edges.unbind()
-    indptr, order = group_by(dst, num_dst)
-    return Layout(num_src, indptr, src.index_select(0, order), order=order)
 
 
 def _diagonal_in_order(layouts: Sequence[Layout]) -> Layout:

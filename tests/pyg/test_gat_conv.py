@@ -96,12 +96,16 @@ def test_takes_an_adjacency(loops):
     assert_as_pyg(conv, x, edges, edge_attr, our_args=(x, adjacency, edge_attr), return_attention_weights=True)
 
 
-def test_weights_are_those_after_dropout():
-    conv, x = GATConv(4, 3, heads=2, dropout=0.5, bias=False).to(DEVICE), randn(6, 4)
-    out, ((src, dst), alpha) = conv(x, random_edges(6, 6, 40), return_attention_weights=True)
-    messages = (alpha[..., None] * conv.lin(x).view(6, 2, 3)[src]).flatten(1)
-    assert (alpha == 0).any()
-    assert_near(out, torch.zeros_like(out).index_add(0, dst, messages), 1e-5)
+@pytest.mark.parametrize("small_graph", [1 << 20, 0])
+def test_dropout_masks_parallel_edges_apart_and_alike_in_both_passes(monkeypatch, small_graph):
+    monkeypatch.setattr("hetkern.pyg.listed_layout._SMALL_GRAPH", small_graph)
+    conv, x = GATConv(4, 3, heads=2, dropout=0.5, bias=False).to(DEVICE), randn(3, 4).requires_grad_()
+    out, ((src, dst), alpha) = conv(x, random_edges(3, 3, 600), return_attention_weights=True)
+    assert 0.3 < (alpha[(src == 0) & (dst == 1)] == 0).float().mean() < 0.7
+    messages = (alpha[..., None] * conv.lin(x).view(3, 2, 3)[src]).flatten(1)
+    want, grad = torch.zeros_like(out).index_add(0, dst, messages), randn(3, 6)
+    assert_near(out, want, 1e-5)
+    assert_near(*(torch.autograd.grad(y, x, grad, retain_graph=True)[0] for y in (out, want)), 1e-4)
 
 
 @pytest.mark.parametrize("options", [{"aggr": "mean"}, {"aggr": "max"}, {}])
