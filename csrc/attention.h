@@ -44,7 +44,8 @@ struct Dropout {
     return head * by_head + (row * by_row + salt * by_salt + offset);
   }
 
-  HETKERN_ANYWHERE uint32_t column_key(uint32_t column, uint32_t salt) const {
+  template <typename Words>
+  HETKERN_ANYWHERE Words column_key(Words column, Words salt) const {
     return column * by_column + salt * by_salt;
   }
 

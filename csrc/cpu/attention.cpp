@@ -14,6 +14,9 @@
 namespace hetkern {
 namespace {
 
+// What a call asks for beyond plain attention. The two common cases get loops of their own.
+enum Extras { kNothing, kDropoutAlone, kAnything };
+
 // What a pass knows of the row and the heads at hand.
 struct Place {
   int64_t row, first_head;
@@ -53,9 +56,16 @@ struct EdgeLanes {
     return pair<L>(load<8>(table + ids[first] * stride), load<8>(table + ids[second] * stride));
   }
 
+  // Each edge's word, in all of its lanes.
+  HETKERN_INLINE auto spread(const int32_t* words) const {
+    const auto lanes = [&](int64_t place) { return (Floats<8>)(Simd<8>::Ints{} + words[place]); };
+    return (typename Simd<L>::Words)pair<L>(lanes(first), lanes(second));
+  }
+
   // Zeroes the lanes of a repeated edge.
   HETKERN_INLINE Floats<L> once(Floats<L> x) const {
-    return L == 16 && first == second ? pair<L>(load<8>(reinterpret_cast<const float*>(&x)), Floats<8>{}) : x;
+    static constexpr float kOnesThenZeros[24] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    return L == 16 ? x * load<L>(kOnesThenZeros + 8 * (first == second)) : x;
   }
 };
 
@@ -86,22 +96,25 @@ class RowWalker {
 
   // Adds the row's edges to the sums. weigh(edges, x) returns the edges' softmax weights and sets their scores x;
   // tally(positive, other) takes those weights split by sign; settle() follows each batch.
-  template <bool kPlain, typename Weigh, typename Tally, typename Settle>
+  template <Extras kExtras, typename Weigh, typename Tally, typename Settle>
   HETKERN_INLINE void add_edges(Place at, const Weigh& weigh, const Tally& tally, const Settle& settle) {
     each_range(at.row, [&](int64_t first, int64_t last, int32_t salt) {
       Words head;
       for (int lane = 0; lane < L; ++lane) head[lane] = at.first_head + lane % 8;
-      const Words row_key = kPlain ? Words{} : dropout_.row_key(at.row, head, salt);
+      const Words row_key = kExtras == kNothing ? Words{} : dropout_.row_key(at.row, head, salt);
       for (; first < last; first += kBatch) {
         const int64_t end = std::min(first + kBatch, last);
         for (int64_t edge = first; edge < end; edge += L / 8) {
           const EdgeLanes<L> edges{edge, std::min(edge + L / 8 - 1, end - 1)};
+          prefetch(edges.first, at);
+          if (L == 16) prefetch(edges.second, at);
           Vector x;
           const Vector p = edges.once(weigh(edges, x));
           Vector positive = x > 0.f ? p : Vector{}, other = x > 0.f ? Vector{} : p;
           tally(positive, other);
-          if (!kPlain) {
-            const Vector factor = dropout_factor(edges, row_key) * edge_weight(edges, at);
+          if (kExtras != kNothing) {
+            Vector factor = dropout_factor<kExtras>(edges, row_key);
+            if (kExtras == kAnything) factor *= edge_weight(edges, at);
             positive *= factor, other *= factor;
           }
           sums_.set_weights(edge - first, positive, other);
@@ -132,18 +145,22 @@ class RowWalker {
     }
   }
 
+  // Fetches a column's first 64 features while its weight is being worked out.
+  HETKERN_INLINE void prefetch(int64_t place, Place at) const {
+    const float* features = columns_ + rows_.indices[place] * shape_.features() + at.first_head * shape_.width;
+    for (int line = 0; line < 4; ++line) __builtin_prefetch(features + 16 * line);
+  }
+
   HETKERN_INLINE Floats<8> peak_of(int64_t entry, Place at) const {
     return load<8>(scanned_.peak + rows_.block[entry] * shape_.padded_heads() + at.first_head);
   }
 
+  template <Extras kExtras>
   HETKERN_INLINE Vector dropout_factor(EdgeLanes<L> edges, Words row_key) const {
-    if (!scoring_.seed) return splat<L>(1.f);
-    const auto key = [&](int64_t place) {
-      const uint32_t word = dropout_.column_key(rows_.indices[place], scoring_.salts ? scoring_.salts[place] : 0);
-      return (Floats<8>)(Simd<8>::Words{} + word);
-    };
+    if (kExtras == kAnything && !scoring_.seed) return splat<L>(1.f);
+    const Words salts = kExtras == kAnything && scoring_.salts ? edges.spread(scoring_.salts) : Words{};
     const auto hash =
-        (typename Simd<L>::Ints)Dropout::hash(row_key + (Words)pair<L>(key(edges.first), key(edges.second)));
+        (typename Simd<L>::Ints)Dropout::hash(row_key + dropout_.column_key(edges.spread(rows_.indices), salts));
     return hash >= scoring_.threshold ? splat<L>(scoring_.scale) : Vector{};
   }
 
@@ -156,9 +173,9 @@ class RowWalker {
   }
 
   // A source's score plus the edge's. Both passes add in this order, so they agree on each sign.
-  template <bool kPlain>
+  template <Extras kExtras>
   HETKERN_INLINE Vector with_edge_score(Vector s_src, EdgeLanes<L> edges, Place at) const {
-    return kPlain ? s_src : s_src + edge_term(scoring_.edge_score, edges, at, 0.f);
+    return kExtras != kAnything ? s_src : s_src + edge_term(scoring_.edge_score, edges, at, 0.f);
   }
 
   const Rows rows_;
@@ -185,20 +202,36 @@ class Forward : RowWalker<L> {
   Forward(const Rows& rows, const Scoring& scoring, const Scanned& scanned, const ForwardTensors& tensors, Shape shape)
       : Base(rows, scoring, scanned, tensors.h, shape, false), t_(tensors) {}
 
-  template <bool kPlain>
+  // Any score near the top serves as well as the top, so the first edge's is tried before a pass is spent on it.
+  template <Extras kExtras>
   HETKERN_INLINE void run(Place at) {
+    const Floats<8> s = load<8>(t_.s_dst + at.row * shape_.padded_heads() + at.first_head);
+    Floats<8> top, positive_mass, other_mass;
+    for (bool guess = true;; guess = false) {
+      top = top_score<kExtras>(at, s, guess ? 1 : INT64_MAX);
+      add_row<kExtras>(at, s, top, positive_mass, other_mass);
+      if (!guess || sum(positive_mass + other_mass) < kMostMass) break;
+    }
+    finish(at, top, positive_mass, other_mass);
+  }
+
+ private:
+  // Past this, exponents are large enough for their rounding to show.
+  static constexpr float kMostMass = 1e9f, kMostExponent = 30.f;
+
+  template <Extras kExtras>
+  HETKERN_INLINE void add_row(Place at, Floats<8> s, Floats<8> top, Floats<8>& positive_mass, Floats<8>& other_mass) {
+    const float slope = scoring_.slope, *s_src = t_.s_src + at.first_head;
     const int64_t stride = shape_.padded_heads();
-    const float slope = scoring_.slope;
-    const Floats<8> s = load<8>(t_.s_dst + at.row * stride + at.first_head), top = top_score<kPlain>(at, s);
-    Floats<8> positive_mass{}, other_mass{};
     Vector positive_batch{}, other_batch{};
+    positive_mass = other_mass = Floats<8>{};
     sums_.clear();
-    this->template add_edges<kPlain>(
+    this->template add_edges<kExtras>(
         at,
         [&](EdgeLanes<L> edges, Vector& x) {
-          const Vector s_src = edges.gather(t_.s_src + at.first_head, rows_.indices, stride);
-          x = twice<L>(s) + this->template with_edge_score<kPlain>(s_src, edges, at);
-          return exponential(leaky_relu(x, slope) - twice<L>(top));
+          x = twice<L>(s) +
+              this->template with_edge_score<kExtras>(edges.gather(s_src, rows_.indices, stride), edges, at);
+          return exponential(minimum(leaky_relu(x, slope) - twice<L>(top), splat<L>(kMostExponent)));
         },
         [&](Vector positive, Vector other) { positive_batch += positive, other_batch += other; },
         [&] {
@@ -208,18 +241,17 @@ class Forward : RowWalker<L> {
     this->add_scanned(at, positive_mass, other_mass, [&](Floats<8> peak, Floats<8>& positive, Floats<8>& other) {
       positive = exponential(s + peak - top), other = exponential(minimum((s + peak) * slope, top) - top);
     });
-    finish(at, top, positive_mass, other_mass);
   }
 
- private:
+  // The top score among the scanned bicliques and the first `most` edges of each range.
   // The LeakyReLU is monotone on each side of 0, so the top score comes from the least or the greatest source.
-  template <bool kPlain>
-  HETKERN_INLINE Floats<8> top_score(Place at, Floats<8> s) const {
+  template <Extras kExtras>
+  HETKERN_INLINE Floats<8> top_score(Place at, Floats<8> s, int64_t most) const {
     Floats<8> high = splat<8>(-INFINITY), low = splat<8>(INFINITY);
     this->each_range(at.row, [&](int64_t first, int64_t last, int32_t) {
-      for (int64_t edge = first; edge < last; ++edge) {
+      for (int64_t edge = first; edge < last && edge - first < most; ++edge) {
         Floats<8> x = load<8>(t_.s_src + rows_.indices[edge] * shape_.padded_heads() + at.first_head);
-        if (!kPlain && scoring_.edge_score)
+        if (kExtras == kAnything && scoring_.edge_score)
           x += load<8>(scoring_.edge_score + scoring_.edge_ids[edge] * shape_.padded_heads() + at.first_head);
         high = maximum(high, x), low = minimum(low, x);
       }
@@ -267,7 +299,7 @@ class Backward : RowWalker<L> {
            Shape shape)
       : Base(rows, scoring, scanned, tensors.grad, shape, true), t_(tensors) {}
 
-  template <bool kPlain>
+  template <Extras kExtras>
   HETKERN_INLINE void run(Place at) {
     const int64_t stride = shape_.padded_heads();
     const float slope = scoring_.slope;
@@ -275,8 +307,8 @@ class Backward : RowWalker<L> {
     Floats<8> positive_offset{}, other_offset{};
     Vector positive_batch{}, other_batch{}, delta;
     sums_.clear();
-    this->template add_edges<kPlain>(
-        at, [&](EdgeLanes<L> edges, Vector& x) { return weigh<kPlain>(edges, at, t, x, delta); },
+    this->template add_edges<kExtras>(
+        at, [&](EdgeLanes<L> edges, Vector& x) { return weigh<kExtras>(edges, at, t, x, delta); },
         [&](Vector positive, Vector other) { positive_batch += positive * delta, other_batch += other * delta; },
         [&] {
           positive_offset += both_added<L>(positive_batch), other_offset += both_added<L>(other_batch);
@@ -286,17 +318,17 @@ class Backward : RowWalker<L> {
       positive = exponential(t - peak), other = exponential((t - peak) * slope);
     });
     finish(at, positive_offset + other_offset * slope);
-    if (!kPlain && scoring_.edge_ids) edge_gradients(at, t);
+    if (kExtras == kAnything && scoring_.edge_ids) edge_gradients(at, t);
   }
 
  private:
-  template <bool kPlain>
+  template <Extras kExtras>
   HETKERN_INLINE Vector weigh(EdgeLanes<L> edges, Place at, Floats<8> t, Vector& x, Vector& delta) const {
     const int64_t stride = shape_.padded_heads();
     const auto field = [&](Packed which) {
       return edges.gather(t_.packed + which * stride + at.first_head, rows_.indices, kPackedFields * stride);
     };
-    x = field(kScore) + this->template with_edge_score<kPlain>(twice<L>(t), edges, at);
+    x = field(kScore) + this->template with_edge_score<kExtras>(twice<L>(t), edges, at);
     delta = field(kDelta);
     return exponential(leaky_relu(x, scoring_.slope) - field(kTop)) * field(kInverse);
   }
@@ -320,10 +352,10 @@ class Backward : RowWalker<L> {
     for (int64_t edge = rows_.indptr[at.row]; edge < rows_.indptr[at.row + 1]; ++edge) {
       const EdgeLanes<L> edges{edge, edge};
       Vector x, delta;
-      const Vector p = weigh<false>(edges, at, t, x, delta);
+      const Vector p = weigh<kAnything>(edges, at, t, x, delta);
       const Floats<8> dots = head_dots(t_.grad + rows_.indices[edge] * shape_.features(),
                                        t_.h + at.row * shape_.features(), shape_, at.first_head);
-      const Vector along = p * this->dropout_factor(edges, row_key) * twice<L>(dots);
+      const Vector along = p * this->template dropout_factor<kAnything>(edges, row_key) * twice<L>(dots);
       const Vector d_x = along * this->edge_weight(edges, at) - p * delta;
       const int64_t to = scoring_.edge_ids[edge] * shape_.padded_heads() + at.first_head;
       if (t_.d_edge_weight) store(t_.d_edge_weight + to, both_added<L>(edges.once(along)));
@@ -342,8 +374,14 @@ void run_rows(int64_t num_rows, int64_t num_edges, const Rows& rows, const Scori
   queue.run([&](auto lanes) {
     Pass<lanes> pass(rows, scoring, scanned, tensors, shape);
     queue.each([&](int64_t row) {
-      for (int64_t head = 0; head < shape.heads; head += 8)
-        scoring.seed || scoring.edge_ids ? pass.template run<false>({row, head}) : pass.template run<true>({row, head});
+      for (int64_t head = 0; head < shape.heads; head += 8) {
+        if (scoring.salts || scoring.edge_ids)
+          pass.template run<kAnything>({row, head});
+        else if (scoring.seed)
+          pass.template run<kDropoutAlone>({row, head});
+        else
+          pass.template run<kNothing>({row, head});
+      }
     });
   });
 }

@@ -10,7 +10,7 @@
 namespace hetkern {
 
 // Columns added at a time. Each batch is summed from zero, which keeps the rounding error of a long row small.
-constexpr int64_t kBatch = 128;
+constexpr int64_t kBatch = 64;
 
 // The sum of each of 8 vectors.
 HETKERN_INLINE Floats<8> sums_of(const Floats<8>* x) {

@@ -55,15 +55,16 @@ HETKERN_INLINE float sum(Floats<8> x) {
   return (y[0] + y[2]) + (y[1] + y[3]);
 }
 
-// e^x for x <= 88, within 2e-7. Exactly 0 below -87, -inf included, so never denormal; NaN stays NaN.
+// e^x for x <= 88, within 3e-7 + 2e-8 |x|. Exactly 0 below -87, -inf included, so never denormal; NaN stays NaN.
 template <typename Vector>
 HETKERN_INLINE Vector exponential(Vector x) {
   using Words = typename Simd<sizeof(Vector) / 4>::Words;
   constexpr float kRound = 12582912.f + 127.f;  // adding it leaves a biased exponent in the low bits
   const Vector rounded = x * 1.44269504f + kRound, n = rounded - kRound;
-  const Vector r = x - n * 0.693359375f + n * 2.12194440e-4f;
+  // 2^r, in Estrin's form: callers wait on its latency more than on its throughput.
+  const Vector r = x * 1.44269504f - n, r2 = r * r;
   const Vector series =
-      ((((8.29031449e-3f * r + 4.18979280e-2f) * r + 0.166676357f) * r + 0.499991506f) * r + 0.999999702f) * r + 1.f;
+      (0.693146974f * r + 1.f) + r2 * ((0.0555073358f * r + 0.240222426f) + r2 * (0.00132647268f * r + 0.00967151234f));
   return x < -87.f ? Vector{} : series * (Vector)((Words)rounded << 23);
 }
 

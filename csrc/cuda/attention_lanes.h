@@ -155,7 +155,7 @@ struct Segment {
 
   __device__ float dropout_factor(const Scoring& scoring, int32_t column, int nth) const {
     if (!scoring.seed) return 1.f;
-    const uint32_t edge = dropout.column_key(column, scoring.salts ? scoring.salts[start + nth] : 0);
+    const uint32_t edge = dropout.column_key<uint32_t>(column, scoring.salts ? scoring.salts[start + nth] : 0);
     return int32_t(Dropout::hash(key + edge)) >= scoring.threshold ? scoring.scale : 0.f;
   }
 

@@ -85,4 +85,4 @@ def _tensors_of(rows: Rows) -> list[Tensor | None]:
 
 
 def _padded(x: Tensor) -> Tensor:
-    return padded(x.float(), 8)
+    return padded(x if x.dtype == torch.float32 else x.float(), 8)
