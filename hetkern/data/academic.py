@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hetkern.data.files import check_nodes, open_bytes, parse_lines, reading
-from hetkern.data.splits import hold_out
+from hetkern.data.labelling import hold_out
 from hetkern.graph.hetero import HeteroGraph, Relation
 
 WRITES, CITES = ("author", "writes", "paper"), ("paper", "cites", "paper")

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from hetkern.data.files import check_bytes, check_members, notice, parse_lines, read_matrix, reading
-from hetkern.data.splits import hold_out
+from hetkern.data.labelling import hold_out, multi_label_rows
 from hetkern.graph.fields import MAX_CLASSES, edge_set, quiet_sparse
 from hetkern.graph.hetero import HeteroGraph, Relation
 
@@ -43,7 +43,7 @@ def read_hgb_archive(path: Path) -> HeteroGraph:
         found = [name for name in archive.namelist() if PurePosixPath(name).name == "node.dat"]
         if len(found) != 1:
             raise ValueError(f"expected an HGB archive with one node.dat, got {found or 'none'}")
-        return _read(path, zipfile.Path(archive, found[0]).parent)
+        return _read(path, zipfile.Path(archive, found[0].removesuffix("node.dat")))
 
 
 def read_hgb(folder: Path) -> HeteroGraph:
@@ -232,9 +232,4 @@ def _label_array(rows: list[tuple[str, int, list[int]]], count: int, width: int)
         y = np.full(count, -1)
         y[nodes] = values
         return y
-    width = width or int(values.max()) + 1
-    check_bytes("the labels", 8 * count * width)
-    y = np.full((count, width), -1)
-    y[nodes] = 0
-    y[nodes, values] = 1
-    return y
+    return multi_label_rows(count, width or int(values.max()) + 1, nodes, values)

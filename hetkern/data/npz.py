@@ -150,9 +150,9 @@ def _graph(arrays: dict[tuple[str, ...], Any]) -> HeteroGraph:
                 given["encoders"] = _json("encoders", array, dict)
             case _:
                 raise ValueError(f"the key {'/'.join(key)!r} is no part of a graph file")
-    for (field, name), parts in groups.items():
-        with reading(f"{field}/{name}"):
-            if field == "split":
+    for (group, name), parts in groups.items():
+        with reading(f"{group}/{name}"):
+            if group == "split":
                 given["splits"][name] = _all_of(parts, Split._fields)
             elif name in given["x"]:
                 raise ValueError("the type has dense features too")

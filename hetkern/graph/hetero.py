@@ -2,7 +2,8 @@
 
 import copy
 import os
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ class Split(NamedTuple):
     test: Tensor
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(init=False, eq=False, repr=False)
 class HeteroGraph:
     """Typed nodes, the relations between them, and what is known of each node.
 
@@ -50,24 +51,36 @@ class HeteroGraph:
 
     num_nodes: dict[str, int]
     edges: dict[Relation, Tensor]
-    x: dict[str, Tensor] = field(default_factory=dict)
-    y: dict[str, Tensor] = field(default_factory=dict)
-    splits: dict[str, Split] = field(default_factory=dict)
-    ids: dict[str, np.ndarray] = field(default_factory=dict)
-    classes: dict[str, list[str]] = field(default_factory=dict)
-    encoders: dict[str, Any] = field(default_factory=dict)
+    x: dict[str, Tensor]
+    y: dict[str, Tensor]
+    splits: dict[str, Split]
+    ids: dict[str, np.ndarray]
+    classes: dict[str, list[str]]
+    encoders: dict[str, Any]
 
-    def __post_init__(self) -> None:
-        self.num_nodes = {kind: fields.node_count(kind, count) for kind, count in self.num_nodes.items()}
-        self.edges = {relation: self._checked_edges(relation, edges) for relation, edges in self.edges.items()}
-        self.ids = {kind: self._checked_ids(kind, ids) for kind, ids in self.ids.items()}
-        self.x = {kind: fields.features(f"x[{kind!r}]", x, self._count("x", kind)) for kind, x in self.x.items()}
-        self.classes = {kind: fields.distinct_names(f"classes[{kind!r}]", c) for kind, c in self.classes.items()}
+    def __init__(
+        self,
+        num_nodes: Mapping[str, int],
+        edges: Mapping[Relation, Any],
+        x: Mapping[str, Any] | None = None,
+        y: Mapping[str, Any] | None = None,
+        splits: Mapping[str, Sequence[Any]] | None = None,
+        ids: Mapping[str, Iterable[Any]] | None = None,
+        classes: Mapping[str, Iterable[Any]] | None = None,
+        encoders: Mapping[str, Any] | None = None,
+    ) -> None:
+        x, y, splits, ids, classes = (given or {} for given in (x, y, splits, ids, classes))
+        self.num_nodes = {kind: fields.node_count(kind, count) for kind, count in num_nodes.items()}
+        self.edges = {relation: self._checked_edges(relation, pairs) for relation, pairs in edges.items()}
+        self.ids = {kind: self._checked_ids(kind, names) for kind, names in ids.items()}
+        self.x = {kind: fields.features(f"x[{kind!r}]", rows, self._count("x", kind)) for kind, rows in x.items()}
+        self.classes = {kind: fields.distinct_names(f"classes[{kind!r}]", names) for kind, names in classes.items()}
         self.y = {
-            kind: fields.labels(f"y[{kind!r}]", y, self._count("y", kind), self.classes.get(kind))
-            for kind, y in self.y.items()
+            kind: fields.labels(f"y[{kind!r}]", labels, self._count("y", kind), self.classes.get(kind))
+            for kind, labels in y.items()
         }
-        self.splits = {name: self._checked_split(name, split) for name, split in self.splits.items()}
+        self.splits = {name: self._checked_split(name, split) for name, split in splits.items()}
+        self.encoders = dict(encoders or {})
         self._move(self.device)
 
     @property

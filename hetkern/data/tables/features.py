@@ -36,7 +36,7 @@ def read_features(
     numbers = dict(zip(numeric, read_numbers(table, numeric, nodes.fill == "mean"), strict=True))
     dense, sparse, encoders = [np.empty((len(table), 0), np.float32)], [], []
     for nth, (role, name) in enumerate(columns):
-        encoder = {"role": role, "column": fold(name)} if given is None else given[nth]
+        encoder: Encoder = {"role": role, "column": fold(name)} if given is None else given[nth]
         if role == "numbers":
             if given is None:
                 encoder |= _fit_numbers(table, name, numbers[name][fit_on], nodes.scale)

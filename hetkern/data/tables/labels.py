@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hetkern.data.files import check_bytes, notice
-from hetkern.data.splits import divide, hold_out
+from hetkern.data.files import notice
+from hetkern.data.labelling import divide, hold_out, multi_label_rows
 from hetkern.data.tables import cells
 from hetkern.data.tables.cells import Values
 from hetkern.data.tables.description import Labels
@@ -95,11 +95,7 @@ def _encoded(
         )
     labelled, classes = nodes[rows[known]], classes[known]
     if encoder["multi_label"]:
-        check_bytes(f"{table.name}: the labels in column {column!r}", 8 * count * len(number))
-        y = np.full((count, len(number)), -1)
-        y[labelled] = 0
-        y[labelled, classes] = 1
-        return y
+        return multi_label_rows(count, len(number), labelled, classes)
     y = np.full(count, -1)
     labelled, first = np.unique(labelled, return_index=True)
     y[labelled] = classes[first]

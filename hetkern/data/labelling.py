@@ -1,13 +1,22 @@
-"""Seeded splits of labelled nodes."""
+"""Labels and seeded splits, for the readers that make them."""
 
 import hashlib
 
 import numpy as np
 
-from hetkern.data.files import notice
+from hetkern.data.files import check_bytes, notice
 
 # The share of training nodes that validate where the data names none, as in HGB's own code.
 HELD_OUT = 0.2
+
+
+def multi_label_rows(count: int, width: int, nodes: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """[count, width] with a 1 for each (node, class), and -1 throughout for a node that has none."""
+    check_bytes(f"labels of {width:,} classes", 8 * count * width)
+    y = np.full((count, width), -1)
+    y[nodes] = 0
+    y[nodes, classes] = 1
+    return y
 
 
 def divide(names: np.ndarray, y: np.ndarray, shares: list[float], seed: int = 0) -> np.ndarray:

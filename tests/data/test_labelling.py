@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hetkern.data.splits import divide
+from hetkern.data.labelling import divide
 
 
 @given(y=st.lists(st.integers(0, 3), min_size=1, max_size=200), seed=st.integers(0, 9))
