@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hetkern.graph.fields import quiet_sparse
-from hetkern.graph.indexing import check_ids, group_by, offsets, owners, spans
+from hetkern.graph.indexing import group_by, offsets, owners, spans
 
 # Below this share of non-zeros, gathering rows of the weights beats a matrix product on CPUs and GPUs alike.
 _WORTH_SPARSE = 0.06
@@ -39,14 +39,11 @@ class SparseFeatures:
         x = x.detach()
         if x.layout == torch.sparse_csr:
             indptr, columns, values = x.crow_indices().long(), x.col_indices(), x.values()
-            if indptr[0] != 0 or indptr[-1] != len(columns) or (indptr.diff() < 0).any():
-                raise ValueError("the row pointers of sparse features must rise from 0 to the number of entries")
         else:
             x = x.to_sparse_coo().coalesce()
-            (rows, columns), values = x.indices(), x.values()
-            check_ids(rows[None], {"a row of the sparse features": x.shape[0]})
-            indptr = offsets(rows.bincount(minlength=x.shape[0]))
-        check_ids(columns[None], {"a column of the sparse features": x.shape[1]})
+            (rows, columns), values = x.indices().contiguous(), x.values()
+            indptr = torch.searchsorted(rows, torch.arange(x.shape[0] + 1, device=x.device))
+        _check(indptr, columns, values, x.shape)
         self.shape, self.dtype, self.device = x.shape, x.dtype, x.device
         columns = columns.to(torch.int32, copy=True)
         self.by_node = Bags(indptr.clone(), columns, values.clone(), owners(indptr, len(columns)))
@@ -91,10 +88,29 @@ class SparseFeatures:
 Features = Tensor | SparseFeatures
 
 
+def as_features(x: Features) -> Features:
+    """Features in any layout as a dense tensor or `SparseFeatures`. Those that need a gradient become dense."""
+    if isinstance(x, Tensor) and x.layout != torch.strided:
+        return x.to_dense() if x.requires_grad else SparseFeatures(x)
+    return x
+
+
 def compact(x: Tensor) -> Features:
     """Constant features in their fastest form: sparse if they are, or if they are wide and nearly all zero."""
     if x.layout != torch.strided:
-        return SparseFeatures(x)
+        return as_features(x)
     if x.requires_grad or x.shape[-1] < _NARROWEST_SPARSE or x.count_nonzero() > _WORTH_SPARSE * x.numel():
         return x
     return SparseFeatures(x)
+
+
+def _check(indptr: Tensor, columns: Tensor, values: Tensor, shape: torch.Size) -> None:
+    """Torch does not check a sparse tensor by default. This waits for the device once."""
+    if indptr.shape != (shape[0] + 1,) or columns.dim() != 1 or values.shape != columns.shape:
+        raise ValueError("sparse features need a pointer for each row and one number for each entry")
+    misplaced = (indptr[0] != 0) | (indptr[-1] != len(columns)) | (indptr.diff() < 0).any()
+    bad_rows, bad_columns = torch.stack([misplaced, ((columns < 0) | (columns >= shape[1])).any()]).tolist()
+    if bad_rows:
+        raise ValueError(f"the entries of sparse features must lie in order within their {shape[0]} rows")
+    if bad_columns:
+        raise IndexError(f"a column of the sparse features is out of range for {shape[1]} features")

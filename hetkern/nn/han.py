@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from hetkern.graph.adjacency import Adjacency
 from hetkern.graph.hetero import HeteroGraph
 from hetkern.graph.path import PathSpec, path_name, resolve, spelling
-from hetkern.graph.sparse_features import Features, compact
+from hetkern.graph.sparse_features import Features, as_features, compact
 from hetkern.nn.han_embedding import NodeVectors
 from hetkern.nn.han_layer import HANLayer
 from hetkern.nn.han_options import HANOptions
@@ -157,7 +157,8 @@ class HAN(nn.Module):
             name: graph.metapath(path, self_loops=self.options.self_loops, instances=instances)
             for name, path in self.spellings.items()
         }
-        return {kind: compact(graph.x[kind]) for kind in self.features if kind in graph.x}, adjacencies
+        dtype = self.layers[0].att_src.dtype
+        return {kind: compact(graph.x[kind].to(dtype)) for kind in self.features if kind in graph.x}, adjacencies
 
     def forward(self, x: Inputs, graph: Graph) -> Tensor:
         """The logits [nodes, classes] of the target type."""
@@ -211,24 +212,28 @@ class HAN(nn.Module):
         return inputs
 
     def _run(self, x: Inputs, graph: Graph) -> Iterator["_Pass"]:
-        if isinstance(graph, Mapping):
-            x = self.inputs(x)
-        elif not isinstance(graph, Sequence):
-            raise TypeError(f"graph must be adjacencies by name or a list of blocks, got {type(graph).__name__}")
-        elif len(graph) != len(self.layers):
-            raise ValueError(f"graph must hold a block for each of the {len(self.layers)} layers, got {len(graph)}")
-        else:
-            x = self.inputs(x, graph[0].nodes)
+        blocks = self._blocks(graph)
+        if not isinstance(x, Mapping):
+            raise TypeError(f"x must be a dict of features by node type, got {type(x).__name__}")
+        x = self.inputs(x, blocks[0].nodes if blocks else None)
         for nth, layer in enumerate(self.layers):
-            if isinstance(graph, Mapping):
-                adjacencies = graph
-            else:
-                adjacencies, nodes = graph[nth].adjacencies, graph[nth].nodes
-                if nth:  # a type that no path ends in still has the first block's rows
-                    x = {kind: _first(x[kind], len(nodes[kind])) for kind in x if kind in nodes}
+            adjacencies: Any = blocks[nth].adjacencies if blocks else graph
+            if blocks and nth:  # a type that no path ends in still has the first block's rows
+                x = {kind: _first(x[kind], len(ids)) for kind, ids in blocks[nth].nodes.items() if kind in x}
             out, weights = layer(x, adjacencies)
             yield _Pass(layer, x, adjacencies, out, weights)
             x = {**x, **out}
+
+    def _blocks(self, graph: Graph) -> Sequence[Block]:
+        """The sampled blocks, or none for a whole graph."""
+        if isinstance(graph, Mapping):
+            return ()
+        if not isinstance(graph, Sequence) or not all(hasattr(block, "adjacencies") for block in graph):
+            came = type(graph).__name__
+            raise TypeError(f"graph must be a dict of adjacencies (see HAN.prepare) or sampled blocks, got {came}")
+        if len(graph) != len(self.layers):
+            raise ValueError(f"graph must hold a block for each of the {len(self.layers)} layers, got {len(graph)}")
+        return graph
 
     def _classifier(self) -> nn.Linear:
         if self.classifier is None:
@@ -245,7 +250,9 @@ class _Pass(NamedTuple):
 
 
 def _first(x: Features, count: int) -> Features:
-    return x if x.shape[0] == count else (x if not isinstance(x, Tensor) else compact(x))[:count]
+    if x.shape[0] == count:
+        return x
+    return as_features(x)[:count]
 
 
 def _path_scores(layer: HANLayer, x: Inputs, adjacencies: Mapping[str, Adjacency]) -> dict[str, PathScores]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hetkern.backend import kernels
-from hetkern.graph.sparse_features import Features, SparseFeatures
+from hetkern.graph.sparse_features import Features, SparseFeatures, as_features
 from hetkern.ops.checks import check_probability, check_tensor
 from hetkern.ops.fused import allows_tf32, dense_backend, run
 from hetkern.ops.plain import project as plain
@@ -29,8 +29,7 @@ def project(
         [copies, nodes, width], in the weights' dtype or that of autocast.
     """
     check_probability("dropout", dropout)
-    if isinstance(x, Tensor) and x.layout != torch.strided:
-        x = x.to_dense() if x.requires_grad else SparseFeatures(x)
+    x = as_features(x)
     dtype = _checked_dtype(x, weight, bias)
     mask = Scoring(0.0, dropout, draw_seed(x.device) if dropout else None, None, None)
     if isinstance(x, SparseFeatures):

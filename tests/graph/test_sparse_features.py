@@ -1,0 +1,38 @@
+import pytest
+import torch
+
+from hetkern.graph.sparse_features import SparseFeatures, compact
+from hetkern.ops.project import project
+
+
+def dense(x):
+    return project(x, torch.eye(x.shape[1])[None])[0]
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(2, 5), slice(4, 2), slice(-2, 99)])
+def test_slices(rows):
+    x = torch.randn(6, 4).relu()
+    assert torch.equal(dense(SparseFeatures(x)[rows]), x[rows])
+
+
+def test_later_edits_of_the_tensor_do_not_reach_the_copy():
+    x = torch.eye(3).to_sparse_csr()
+    features = SparseFeatures(x)
+    x.values().zero_()
+    x.col_indices().fill_(99)
+    assert torch.equal(dense(features), torch.eye(3))
+
+
+def test_only_wide_constant_and_nearly_empty_matrices_become_sparse():
+    assert isinstance(compact(torch.eye(300)), SparseFeatures)
+    for x in torch.eye(30), torch.ones(300, 300), torch.eye(300, requires_grad=True):
+        assert compact(x) is x
+
+
+@pytest.mark.parametrize(
+    ("indptr", "columns", "error"),
+    [([0, 1, 2], [0, 3], IndexError), ([0, 1, 2], [-1, 0], IndexError), ([0, 3, 2], [0, 1], ValueError)],
+)
+def test_a_broken_matrix_is_refused(indptr, columns, error):
+    with pytest.raises(error, match="sparse features"):
+        SparseFeatures(torch.sparse_csr_tensor(indptr, columns, [1.0, 1.0], (2, 3), check_invariants=False))
