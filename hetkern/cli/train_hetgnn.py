@@ -44,6 +44,7 @@ def train_hetgnn(
     host_features: Annotated[bool, Option("--host-features", help="Keep the content out of GPU memory.")] = False,
     device: options.Device = None,
     cuda_graphs: options.CudaGraphs = True,
+    mmap: options.Mmap = False,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
     resume: options.Resume = False,
@@ -60,5 +61,6 @@ def train_hetgnn(
     chosen = HetGNNOptions(loss.value, target, split, dropout=dropout, hold_out=tuple(hold_out or ()), **sizes)
     academic = read_tasks(data) if data and is_academic(data) else None
     task = functools.partial(HetGNNTask, options=chosen, seed=seed, host_features=host_features, academic=academic)
-    advice = "Try --host-features, or a smaller --batch-size, --neighbours or --dim."
-    run_training("hetgnn", task, data, out, settings, device=device, overwrite=overwrite, resume=resume, advice=advice)
+    advice = "Try --host-features or --mmap, or a smaller --batch-size, --neighbours or --dim."
+    flags = {"overwrite": overwrite, "resume": resume, "mmap": mmap}
+    run_training("hetgnn", task, data, out, settings, device=device, advice=advice, **flags)

@@ -46,6 +46,8 @@ def deepwalk(
         lr: the first learning rate, which falls linearly to 0.
     """
     dim, length = whole_number("dim", dim, 1), whole_number("length", length, 2)
+    if not 0 < lr <= 1:
+        raise ValueError(f"lr must be above 0 and at most 1, got {lr}")
     device, linked = walker.device, walker.degrees() > 0
     nodes = linked.nonzero().flatten()
     if walks is None:
@@ -88,16 +90,17 @@ class _SkipGram:
 
     def descend(self, contexts: Tensor, lr: float) -> None:
         """`contexts` is [walks, length + shared]: each walk, then its negatives, with -1 after a dead end."""
-        present, contexts = contexts >= 0, contexts.clamp(min=0)
-        centres = contexts[:, : self.length].contiguous()
-        inner, outer = embedding(centres, self.inner), embedding(contexts, self.outer)
+        walks = contexts[:, : self.length]
+        (centres, centre_rates), (others, other_rates) = self._rated(walks, lr), self._rated(contexts, lr)
+        inner, outer = embedding(centres, self.inner), embedding(others, self.outer)
         pull = torch.sub(self.targets, (inner @ outer.mT).sigmoid_()).mul_(self.pair_weights)
-        pull *= present[:, : self.length, None] & present[:, None]
-        add_rows(self.inner, centres.flatten(), ((pull * self._rates(centres, lr)[:, :, None]) @ outer).flatten(0, 1))
-        add_rows(self.outer, contexts.flatten(), ((pull * self._rates(contexts, lr)[:, None]).mT @ inner).flatten(0, 1))
+        pull.mul_((walks >= 0).float()[:, :, None]).mul_((contexts >= 0).float()[:, None])
+        add_rows(self.inner, centres.flatten(), ((pull * centre_rates[:, :, None]) @ outer).flatten(0, 1))
+        add_rows(self.outer, others.flatten(), (pull.mul_(other_rates[:, None]).mT @ inner).flatten(0, 1))
 
-    def _rates(self, nodes: Tensor, lr: float) -> Tensor:
-        flat = nodes.flatten()
-        counts = self.counts.index_add_(0, flat, torch.ones_like(flat, dtype=torch.int32)).index_select(0, flat)
-        self.counts.index_fill_(0, flat, 0)
-        return (lr * _FULL_STEPS / counts.clamp(min=_FULL_STEPS)).view(nodes.shape)
+    def _rated(self, nodes: Tensor, lr: float) -> tuple[Tensor, Tensor]:
+        """The nodes with 0 in the place of -1, and the learning rate of each."""
+        rows = nodes.clamp(min=0).flatten()
+        counts = self.counts.index_add_(0, rows, (nodes >= 0).int().flatten()).index_select(0, rows)
+        self.counts.index_fill_(0, rows, 0)
+        return rows.view(nodes.shape), (lr * _FULL_STEPS / counts.clamp(min=_FULL_STEPS)).view(nodes.shape)

@@ -5,8 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hetkern.nn import HetGNN
-from tests.nn.hetgnn_reference import PlainHetGNN
+from hetkern.nn import HetGNN, skipgram_loss
+from tests.nn.hetgnn_reference import PlainHetGNN, plain_skipgram_loss
 from tests.support import DEVICES, assert_near, device_of, needs_gpu, usable
 
 WIDTHS = {"paper": [32, 7, 40], "author": [32, 5], "venue": [3]}
@@ -83,6 +83,16 @@ def test_any_schema_agrees_with_the_plain_version(widths, dim, sizes):
     assert_agrees_with_plain(HetGNN(widths, dim), *inputs, 1e-4)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_loss_agrees_with_its_formula(device):
+    embeddings = {"a": torch.randn(5, 8, device=device), "b": 30 * torch.randn(4, 8, device=device)}
+    leaves, triples = [x.requires_grad_() for x in embeddings.values()], torch.randint(9, (3, 40), device=device)
+    got, want = skipgram_loss(embeddings, triples), plain_skipgram_loss(joined(embeddings).double(), triples)
+    assert_near(got, want, 1e-6)
+    torch.testing.assert_close(torch.autograd.grad(got, leaves), torch.autograd.grad(want, leaves))
+    assert skipgram_loss(embeddings, triples[:, :0]) == 0
+
+
 def test_a_node_without_neighbours_gets_its_content_embedding():
     model, (content, _, _) = HetGNN(WIDTHS, 32), random_inputs()
     out, weights = model(content, {"author": {}}, return_weights=True)
@@ -146,6 +156,7 @@ def test_gradients_repeat_bit_for_bit(device):
     assert all(map(torch.equal, first, second))
 
 
+@torch._dynamo.config.patch(allow_rnn=True)
 def test_compiles_whole_and_takes_other_batch_sizes():
     model = HetGNN({"a": [4, 3], "b": [4]}, 4)
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hetkern.content import ContentRecipe
-from hetkern.graph.hetero import HeteroGraph, Relation
+from hetkern.graph.hetero import HeteroGraph
 from hetkern.nn.hetgnn import ByType, HetGNN
 from hetkern.sampling import NeighbourTable, WalkGraph, restart_neighbours
 from hetkern.sampling.checks import Ids, typed_ids
@@ -59,6 +59,8 @@ def embed_graph(
     graph = _in_schema(graph.to("cpu"), run.nodes)
     recipe = ContentRecipe.from_tensors(run.extras, config["adjacent"])
     recipe.walks = {kind: _matched(walks, run.nodes, graph, kind) for kind, walks in recipe.walks.items()}
+    if not any(walks.any() for walks in recipe.walks.values()):
+        raise ValueError("the graph shares no node with the training graph, so the run's walk vectors do not apply")
     with torch.random.fork_rng(devices=[]):
         network = Network(config)
     network.load_state_dict(run.weights)
@@ -81,21 +83,25 @@ def _in_schema(graph: HeteroGraph, trained: HeteroGraph) -> HeteroGraph:
     """The graph less its test relations, with every type of the training graph in the same order."""
     if unknown := [kind for kind in graph.num_nodes if kind not in trained.num_nodes]:
         raise ValueError(f"the graph has the node type {unknown[0]!r}, but the run knows {list(trained.num_nodes)}")
-    strange: list[Relation] = [relation for relation in graph.edges if relation not in trained.edges]
-    if strange:
+    if strange := [relation for relation in graph.edges if relation not in trained.edges]:
         known = ", ".join(map("/".join, trained.edges))
         raise ValueError(f"the graph has the relation {'/'.join(strange[0])}, but the run knows {known}")
-    edges = {relation: none for relation, none in trained.edges.items()} | graph.edges
     num_nodes = {kind: graph.num_nodes.get(kind, 0) for kind in trained.num_nodes}
-    return split_edges(dataclasses.replace(graph, num_nodes=num_nodes, edges=edges))[0]
+    return split_edges(dataclasses.replace(graph, num_nodes=num_nodes, edges=trained.edges | graph.edges))[0]
 
 
 def _matched(walks: Tensor, trained: HeteroGraph, graph: HeteroGraph, kind: str) -> Tensor:
     """The stored walk vectors in this graph's order, with zeros for new nodes."""
     count = graph.num_nodes[kind]
-    if kind in trained.ids or kind in graph.ids:
+    if count and (kind in trained.ids) != (kind in graph.ids):
+        raise ValueError(f"nodes of type {kind!r} have ids in only one of this graph and the training graph")
+    if kind in graph.ids:
         row_of = {name: row for row, name in enumerate(trained.node_names(kind))}
-        rows = torch.tensor([row_of.get(name, len(walks)) for name in graph.node_names(kind)], dtype=torch.int64)
+        rows = torch.tensor([row_of.get(name, len(walks)) for name in graph.ids[kind]], dtype=torch.int64)
+    elif 0 < count < len(walks):
+        raise ValueError(
+            f"nodes of type {kind!r} have no ids, so all {len(walks):,} of training must keep their numbers"
+        )
     else:
         rows = torch.arange(count).clamp_(max=len(walks))
     return torch.nn.functional.pad(walks, (0, 0, 0, 1))[rows]

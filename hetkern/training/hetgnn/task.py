@@ -28,6 +28,7 @@ from hetkern.training.task import Outcome, Task
 from hetkern.training.world import World
 
 _FEWEST_STEPS = 10
+_VISITS = 100
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,9 @@ class HetGNNOptions:
         if whole_number("dim", self.dim, 2, 4096) % 2:
             raise ValueError(f"dim must be even, got {self.dim}")
         check_probability("dropout", self.dropout)
-        for name in "batch_size", "steps", "neighbours", "walks":
+        for name, most in {"batch_size": 1 << 24, "steps": 1 << 30, "neighbours": _VISITS, "walks": 1000}.items():
             if getattr(self, name) is not None:
-                whole_number(name, getattr(self, name), 1)
+                whole_number(name, getattr(self, name), 1, most)
 
 
 class HetGNNTask(Task):
@@ -84,7 +85,7 @@ class HetGNNTask(Task):
         self,
         graph: HeteroGraph,
         world: World,
-        options: HetGNNOptions = HetGNNOptions(),  # noqa: B008 (frozen)
+        options: HetGNNOptions = HetGNNOptions(),
         seed: int = 0,
         *,
         host_features: bool = False,
@@ -98,7 +99,7 @@ class HetGNNTask(Task):
         labelled = graph.y or options.target or options.split
         self.labels = choose_labels(graph, options.target, options.split) if labelled else None
         walker = WalkGraph(self.graph, world.device)
-        sampling = {"visits": 100, "restart": 0.5, "seed": seed}
+        sampling = {"visits": _VISITS, "restart": 0.5, "seed": seed}
         self.table = NeighbourTable(walker, restart_neighbours(walker, k=options.neighbours, **sampling))
         self.recipe = ContentRecipe.fit(self.graph, walker, options.dim, options.walks, seed)
         self.home = torch.device("cpu") if host_features or self._crowds_device() else world.device
