@@ -7,7 +7,11 @@ from typer import Argument, Option
 
 Data = Annotated[
     Path | None,
-    Argument(help="A graph: .npz, .toml, or an HGB or OGB folder. [default: a built-in graph]", show_default=False),
+    Argument(
+        metavar="[DATA]",
+        help="A graph: .npz, .toml, or an HGB or OGB folder. [default: a built-in graph]",
+        show_default=False,
+    ),
 ]
 Mmap = Annotated[bool, Option("--mmap", help="Leave the features of an uncompressed .npz on disk.")]
 Target = Annotated[str | None, Option(metavar="TYPE", help="The node type to classify. [default: the labelled one]")]

@@ -43,7 +43,7 @@ class Trainer:
         self._kept = {name: weight.clone() for name, weight in self._weights.items()}
         self._steps = self._examples = 0  # so far in this epoch
         self._loss_sum = torch.zeros((), dtype=torch.float64, device=world.device)
-        self._loss: nn.Module = _Loss(task)
+        self._loss: nn.Module = _Loss(task, world.device)
         if world.size > 1:
             self._loss = nn.parallel.DistributedDataParallel(
                 self._loss, broadcast_buffers=False, find_unused_parameters=True
@@ -155,16 +155,19 @@ class Trainer:
 
 
 class _Loss(nn.Module):
-    """A task's loss as the `forward` that DDP watches."""
+    """A task's loss as the `forward` that DDP watches.
 
-    def __init__(self, task: Task) -> None:
+    A rank that has run out of batches must still take part in the others' step. Its loss is `idle`, a zero that
+    touches none of the model's parameters.
+    """
+
+    def __init__(self, task: Task, device: torch.device) -> None:
         super().__init__()
         self.task, self.model = task, task.model
+        self.idle = nn.Parameter(torch.zeros((), device=device))
 
     def forward(self, batch: Any) -> Tensor:
-        if batch is None:  # this rank has run out of batches, and still takes part in the others' step
-            return 0 * next(p for p in self.parameters() if p.requires_grad).sum()
-        return self.task.loss(batch)
+        return 0 * self.idle if batch is None else self.task.loss(batch)
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def test_the_command_under_torchrun_equals_one_process(tmp_path):
     command = [*torchrun, *address, "-m", "hetkern", *arguments, tmp_path / "two"]
     done = subprocess.run(command, env=os.environ | LOOPBACK, capture_output=True, text=True, timeout=180)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("saved in") == 1
+    assert done.stdout.count("saved in") == 1 and "Warning" not in done.stderr
     run_command(*arguments, tmp_path / "one")
     one, two = (json.loads((tmp_path / name / "metrics.json").read_text()) for name in ("one", "two"))
     for key in "test", "loss", "semantic_weights":
