@@ -1,11 +1,11 @@
 """Autograd for the dense ops around attention.
 
-Each op X has a differentiable twin `X(*tensors, *settings)` in plain torch, and in Triton
+Each op X has a differentiable twin `X(*tensors, *settings)` in plain torch, and in Triton (some in C++ too)
 
     X_fwd(*tensors, *settings) -> (outputs, kept)
     X_bwd(grads, kept, needed, *tensors, *settings) -> a gradient or None for each of the tensors
 
-The twin runs off the GPU and in float64, gives second derivatives, and is what `torch.compile` traces and fuses.
+The twin runs where no kernel does, gives second derivatives, and is what `torch.compile` traces and fuses.
 """
 
 from typing import Any
@@ -18,10 +18,12 @@ from hetkern.backend import choose, kernels, why_unusable
 WIDEST_TILE = 256  # the widest embeddings that a kernel multiplies on chip
 
 
-def dense_backend(backend: str | None, like: Tensor, suits: bool = True) -> str:
-    """The backend of a dense op: "triton" where that may run and `suits` the shapes, and otherwise "torch"."""
+def dense_backend(backend: str | None, like: Tensor, suits: bool = True, has_cpp: bool = False) -> str:
+    """A dense op's backend: "triton" where that `suits` the shapes, "cpu" in float32 if it `has_cpp`, or "torch"."""
     if torch.compiler.is_compiling():
         return "torch"
+    if has_cpp and like.is_cpu and like.dtype == torch.float32 and like.numel() and backend in (None, "cpu"):
+        return choose(backend, like.device)
     if backend not in (None, "triton"):
         why_unusable(backend)  # refuses an unknown name
         return "torch"
@@ -35,23 +37,25 @@ def allows_tf32(dtype: torch.dtype) -> bool:
 
 
 class Fused(torch.autograd.Function):
-    """Runs an op's Triton kernels."""
+    """Runs an op's kernels."""
 
     @staticmethod
-    def forward(ctx: Any, op: str, settings: tuple[Any, ...], *tensors: Tensor | None) -> tuple[Tensor, ...]:
-        outputs, kept = getattr(kernels("triton", op), f"{op}_fwd")(*tensors, *settings)
-        ctx.op, ctx.settings, ctx.count = op, settings, len(tensors)
+    def forward(
+        ctx: Any, op: str, backend: str, settings: tuple[Any, ...], *tensors: Tensor | None
+    ) -> tuple[Tensor, ...]:
+        outputs, kept = getattr(kernels(backend, op), f"{op}_fwd")(*tensors, *settings)
+        ctx.op, ctx.backend, ctx.settings, ctx.count = op, backend, settings, len(tensors)
         ctx.save_for_backward(*tensors, *kept)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
         tensors, kept = saved[: ctx.count], saved[ctx.count :]
         if torch.is_grad_enabled():
-            return None, None, *_through_twin(ctx.op, grads, needed, tensors, ctx.settings)
-        bwd = getattr(kernels("triton", ctx.op), f"{ctx.op}_bwd")
-        return None, None, *bwd([grad.contiguous() for grad in grads], kept, needed, *tensors, *ctx.settings)
+            return None, None, None, *_through_twin(ctx.op, grads, needed, tensors, ctx.settings)
+        bwd = getattr(kernels(ctx.backend, ctx.op), f"{ctx.op}_bwd")
+        return None, None, None, *bwd([grad.contiguous() for grad in grads], kept, needed, *tensors, *ctx.settings)
 
 
 def _through_twin(op: str, grads: Any, needed: Any, tensors: Any, settings: Any) -> list[Tensor | None]:
@@ -66,4 +70,4 @@ def _through_twin(op: str, grads: Any, needed: Any, tensors: Any, settings: Any)
 
 def run(op: str, backend: str, twin: Any, tensors: tuple[Tensor | None, ...], *settings: Any) -> tuple[Tensor, ...]:
     """The outputs of an op on the backend that `dense_backend` chose."""
-    return twin(*tensors, *settings) if backend == "torch" else Fused.apply(op, settings, *tensors)
+    return twin(*tensors, *settings) if backend == "torch" else Fused.apply(op, backend, settings, *tensors)

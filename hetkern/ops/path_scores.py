@@ -19,7 +19,7 @@ def path_scores(
         h: [rows of all tables, heads, width].
         att_src, att_dst: [paths, heads, width]. A score is the dot product of one with a row of h, head by head.
         wiring: the tables, and which of them each path reads.
-        backend: "triton" or "torch"; by default the fastest for the tensors' device.
+        backend: "triton", "cpu" or "torch"; by default the fastest for the tensors' device.
 
     Returns:
         [sources of all paths, heads, width], [sources of all paths, heads] and [destinations of all paths, heads].
@@ -31,6 +31,6 @@ def path_scores(
     for source, destination, count in zip(*wiring[1:], strict=True):
         if not (0 <= source < len(sizes) and 0 <= destination < len(sizes) and 0 <= count <= sizes[destination]):
             raise IndexError(f"a path reads table {source} and {count} rows of table {destination}, of sizes {sizes}")
-    name = dense_backend(backend, h, suits=h.shape[1] * h.shape[2] <= _WIDEST_ROW)
+    name = dense_backend(backend, h, suits=h.shape[1] * h.shape[2] <= _WIDEST_ROW, has_cpp=True)
     h, s_src, s_dst = run("path_scores", name, plain.path_scores, (h.contiguous(), att_src, att_dst), wiring)
     return h, s_src, s_dst

@@ -30,7 +30,7 @@ def semantic_attention(
         scorer: the parameters of the score, or beta itself as [paths].
         bias: [paths, width].
         activation: "elu", "relu" or "none".
-        backend: "triton" or "torch"; by default the fastest for the tensors' device.
+        backend: "triton", "cpu" or "torch"; by default the fastest for the tensors' device.
 
     Returns:
         [nodes of all types, width] and beta [paths], both differentiable.
@@ -52,6 +52,6 @@ def semantic_attention(
         check_tensor("scorer.bias", scorer.bias, (scorer.weight.shape[0],), device)
         check_tensor("scorer.query", scorer.query, (scorer.weight.shape[0],), device)
         tensors = (messages.contiguous(), bias, None, *scorer)
-    name = dense_backend(backend, messages, suits=width <= WIDEST_TILE)
+    name = dense_backend(backend, messages, suits=width <= WIDEST_TILE, has_cpp=True)
     out, beta = run("semantic_attention", name, plain.semantic_attention, tensors, tuple(groups), activation)
     return out, beta

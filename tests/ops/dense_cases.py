@@ -5,7 +5,7 @@ import torch
 
 from tests.support import assert_near, device_of, usable
 
-BACKENDS = usable("triton", "torch")
+BACKENDS = usable("triton", "cpu", "torch")
 each_backend = pytest.mark.parametrize("backend", BACKENDS)
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.5e-2}
 
