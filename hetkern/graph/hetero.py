@@ -69,7 +69,7 @@ class HeteroGraph:
         classes: Mapping[str, Iterable[Any]] | None = None,
         encoders: Mapping[str, Any] | None = None,
     ) -> None:
-        x, y, splits, ids, classes = (given or {} for given in (x, y, splits, ids, classes))
+        x, y, splits, ids, classes = x or {}, y or {}, splits or {}, ids or {}, classes or {}
         self.num_nodes = {kind: fields.node_count(kind, count) for kind, count in num_nodes.items()}
         self.edges = {relation: self._checked_edges(relation, pairs) for relation, pairs in edges.items()}
         self.ids = {kind: self._checked_ids(kind, names) for kind, names in ids.items()}

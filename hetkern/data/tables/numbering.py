@@ -20,7 +20,7 @@ def number_cells(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
             return _number_small_integers(numbers)
     elif why_unusable("cpu") is None:
         return _number_texts(column)
-    encoded = column.dictionary_encode().combine_chunks()
+    encoded = column.combine_chunks().dictionary_encode()
     return encoded.indices.to_numpy(), encoded.dictionary
 
 
