@@ -1,5 +1,7 @@
 """Columns of numbers, written with a decimal point or a decimal comma."""
 
+import contextlib
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,10 +18,7 @@ def read_numbers(table: Table, names: list[str], allow_gaps: bool) -> list[np.nd
     matrices = []
     for name, (rows, column) in items.items():
         if name in texts:
-            if (at := _first_misfit(texts[name], decimal)) is not None:
-                problem = f"{column[at].as_py()!r} is not a number with {decimal!r} as its decimal mark"
-                raise table.error(_row(rows, at), name, problem)
-            values = _parsed(texts[name], decimal)
+            values = _parsed(table, name, rows, texts.pop(name), decimal)
         else:
             values = cells.as_numpy(column.cast(pa.float64(), safe=False))
         for at in np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)[:1]:
@@ -43,9 +42,9 @@ def _is_written(table: Table, column: pa.ChunkedArray) -> bool:
     return not any(test(column.type) for test in (pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean))
 
 
-def _cleaned(table: Table, column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _cleaned(table: Table, column: pa.ChunkedArray) -> pa.Array:
     """Text without outer spaces, and null where the cell says that there is no number."""
-    texts = pc.utf8_trim_whitespace(cells.as_text(column))
+    texts = pc.utf8_trim_whitespace(cells.as_text(column)).combine_chunks()
     gaps = cells.is_marker(texts) | cells.as_numpy(pc.is_in(texts, pa.array(["", *(table.source.missing or [])])))
     return pc.if_else(gaps, pa.scalar(None, cells.TEXT), pc.replace_substring(texts, "\N{MINUS SIGN}", "-"))
 
@@ -55,20 +54,26 @@ def _group_marks(decimal: str) -> str:
     return rf"[{',' if decimal == '.' else '.'} '\x{{a0}}\x{{202f}}\x{{2019}}]"
 
 
-def _first_misfit(texts: pa.ChunkedArray, decimal: str) -> int | None:
+def _first_misfit(texts: pa.Array, decimal: str) -> int | None:
     whole = rf"(\d+|[1-9]\d{{0,2}}({_group_marks(decimal)}\d{{3}})+)"
     fits = pc.match_substring_regex(texts, rf"^[-+]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$")
     at = pc.index(fits, False).as_py()
     return None if at < 0 else at
 
 
-def _parsed(texts: pa.ChunkedArray, decimal: str) -> np.ndarray:
+def _parsed(table: Table, name: str, rows: np.ndarray | None, texts: pa.Array, decimal: str) -> np.ndarray:
+    if decimal == ".":
+        with contextlib.suppress(pa.ArrowInvalid):
+            return cells.as_numpy(texts.cast(pa.float64()))
+    if (at := _first_misfit(texts, decimal)) is not None:
+        problem = f"{texts[at].as_py()!r} is not a number with {decimal!r} as its decimal mark"
+        raise table.error(_row(rows, at), name, problem)
     plain = pc.replace_substring(pc.replace_substring_regex(texts, _group_marks(decimal), ""), ",", ".")
     return cells.as_numpy(plain.cast(pa.float64()))
 
 
 def _decimal_mark(
-    table: Table, texts: dict[str, pa.ChunkedArray], items: dict[str, tuple[np.ndarray | None, pa.ChunkedArray]]
+    table: Table, texts: dict[str, pa.Array], items: dict[str, tuple[np.ndarray | None, pa.ChunkedArray]]
 ) -> str:
     """The one mark that the table's numbers allow. Only numbers like 1,234 and 1.234 allow both."""
     doubtful = None

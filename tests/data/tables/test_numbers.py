@@ -35,7 +35,7 @@ def test_spellings(tmp_path, cells, keys, expected):
         (["950", "1.234"], {"delimiter": ";"}, "may be decimal or group thousands"),
         (["0.5", "0,5"], {}, "'0,5' is not a number with '.'"),
         (["1", "$2"], {"fill": "mean"}, "is not a number"),
-        (["1", "inf"], {}, "is not a number"),
+        (["1", "inf"], {}, "too large"),
         (["1", "1e39"], {}, "too large"),
         (["1", "NaN"], {}, "missing or NaN"),
         (["1", ""], {}, "missing or NaN"),
