@@ -9,6 +9,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.transforms.add_metapaths import postprocess
 
 from hetkern.graph.hetero import HeteroGraph, Relation
+from hetkern.pyg.hetero_data import plain_edge_index
 from hetkern.pyg.metapath_index import MetaPathIndex
 
 _ALIASES = {"drop_orig_edges", "drop_unconnected_nodes"}
@@ -41,7 +42,7 @@ class AddMetaPaths(torch_geometric.transforms.AddMetaPaths):
         if self.weighted or self.max_sample is not None:
             return super().forward(data)
         original = data.edge_types
-        edges = {relation: data[relation].edge_index for path in paths for relation in path}
+        edges = {relation: plain_edge_index(data[relation]) for path in paths for relation in path}
         graph = HeteroGraph({kind: data[kind].num_nodes for src, _, dst in edges for kind in (src, dst)}, edges)
         data.metapath_dict = {}
         for number, (path, as_given) in enumerate(zip(paths, self.metapaths, strict=True)):

@@ -50,6 +50,7 @@ class _Traced(Adjacency):
         self.handle, self.device, self.num_edges = handle, device, num_edges
 
 
+@torch.compiler.disable  # where a caller cannot be compiled, as with a sparse matrix, its callees are tried
 def _converted(graphs: Sequence[Tensor], request: Request, device: torch.device) -> Conversion:
     key = tuple(map(id, graphs)), device, *map(tuple, request[:3]), *request[4:]
     capturing = device.type == "cuda" and torch.cuda.is_current_stream_capturing()

@@ -13,6 +13,7 @@ from hetkern.graph.indexing import MAX_NODES, check_ids
 from hetkern.graph.layout import Layout, block_diagonal
 from hetkern.ops.edge_digest import EdgeDigest, EdgeList, Ids, Summary
 from hetkern.pyg.listed_layout import sorted_layout
+from hetkern.pyg.self_loops import with_missing_loops, with_new_loops
 
 T = TypeVar("T")
 
@@ -93,7 +94,7 @@ class Conversion:
     def _sorted_by_group(self, packed: Tensor) -> list[Layout]:
         request = self._request
         if request.loops is not None:
-            packed = _with_loops(packed, request.loops, self._summary.loops > 0)
+            packed = with_new_loops(packed, request.loops, self._summary.loops > 0)
         counts, num_src, num_dst = (_sums(x, request.groups) for x in (self._counts, request.num_src, request.num_dst))
         return list(map(sorted_layout, packed.split(counts, 1) if len(counts) > 1 else [packed], num_src, num_dst))
 
@@ -104,8 +105,11 @@ class Conversion:
             for graph, num_src, num_dst in zip(graphs, request.num_src, request.num_dst, strict=True)
         ]
         if request.loops is not None:
-            looped = _with_loops(layouts[0].edge_index().int(), request.loops, may_have_loops=True)
-            return [sorted_layout(looped, layouts[0].num_src, layouts[0].num_dst)]
+            (layout,) = layouts
+            if layout.distinct and not request.ordered:
+                return [with_missing_loops(layout, request.loops)]
+            looped = with_new_loops(layout.edge_index().int(), request.loops)
+            return [sorted_layout(looped, layout.num_src, layout.num_dst)]
         join = _diagonal_in_order if request.ordered else block_diagonal
         return [join(group) if len(group) > 1 else group[0] for group in _chunks(layouts, request.groups)]
 
@@ -126,12 +130,6 @@ def _ends(graph: Tensor, flipped: bool) -> Sequence[Tensor]:
         return graph.indices().unbind()[::-1]
     columns = graph.col_indices()
     return columns, torch.repeat_interleave(graph.crow_indices().diff(), output_size=len(columns))
-
-
-def _with_loops(edges: Tensor, loops: int, may_have_loops: bool) -> Tensor:
-    if may_have_loops:
-        edges = edges[:, edges[0] != edges[1]]
-    return torch.cat([edges, torch.arange(loops, dtype=edges.dtype, device=edges.device).expand(2, -1)], 1)
 
 
 def _diagonal_in_order(layouts: Sequence[Layout]) -> Layout:

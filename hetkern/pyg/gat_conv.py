@@ -47,7 +47,8 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
         residual = None if self.res is None or x_dst is None else self.res(x_dst)
         h, s_src, s_dst = self._project(x_src, x_dst, counts[1])
         loops = min(counts) if self.add_self_loops else None
-        request = Request(counts[:1], counts[1:], (1,), "edge_index", self.flow != "source_to_target", loops)
+        flipped = self.flow != "source_to_target"
+        request = Request(counts[:1], counts[1:], (1,), "edge_index", flipped, loops, ordered=by_edge)
         edge_score = None
         if by_edge:
             edge_index, edge_score = self._edge_terms(edge_index, edge_attr if has_edge_features else None, loops)
@@ -103,4 +104,7 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
         out = out.to(self.att_src.dtype)
         out = out.flatten(1) if self.concat else out.mean(1)
         out = out if residual is None else out + residual
-        return out if self.bias is None else out + self.bias
+        if self.bias is not None:
+            return out + self.bias
+        # The backward pass reads attention's own output, which the caller must be free to edit in place.
+        return out.clone() if self.concat and residual is None and out.requires_grad else out

@@ -21,7 +21,7 @@ def from_hetero_data(data: HeteroData) -> HeteroGraph:
         raise TypeError(f"data must be a torch_geometric.data.HeteroData, got {type(data).__name__}")
     return graph_from_attributes(
         {kind: store.num_nodes for kind, store in data.node_items()},
-        {relation: _edge_index(store) for relation, store in data.edge_items()},
+        {relation: plain_edge_index(store) for relation, store in data.edge_items()},
         dict(data.node_items()),
     )
 
@@ -56,7 +56,8 @@ def to_hetero_data(graph: HeteroGraph, split: str | None = None, reverse: bool =
     return data
 
 
-def _edge_index(store: EdgeStorage) -> Tensor:
+def plain_edge_index(store: EdgeStorage) -> Tensor:
+    """An edge type's [2, edges] as a plain tensor, however the store holds them."""
     if "edge_index" not in store and isinstance(store.get("adj_t"), torch.Tensor):
         return to_edge_index(store.adj_t.to_sparse_csr())[0].flip(0)
     if not hasattr(store, "edge_index"):

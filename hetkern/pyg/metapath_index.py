@@ -45,6 +45,7 @@ class MetaPathIndex(Tensor):
         """None once the edges are listed, since they may then be edited."""
         return Adjacency(layout_of(self.held)) if self.held.dim() == 1 else None
 
+    @torch.compiler.disable
     def listed(self) -> Tensor:
         """The plain tensor that this stands for."""
         if self.held.dim() == 1:

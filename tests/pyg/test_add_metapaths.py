@@ -23,12 +23,14 @@ PATHS = [
 FIRST = "a", "metapath_0", "c"
 
 
-def random_data(seed=0, edges=40):
+def random_data(seed=0, edges=150):
     torch.manual_seed(seed)
-    data = HeteroData({kind: {"x": torch.randn(count, 5)} for kind, count in zip("abcd", (30, 4, 25, 2), strict=True)})
+    data = HeteroData(
+        {kind: {"x": torch.randn(count, 5)} for kind, count in zip("abcd", (120, 3, 100, 2), strict=True)}
+    )
     for src, name, dst in "arb", "bsc", "ctc", "cua":
         pairs = random_edges(data[src].num_nodes, data[dst].num_nodes, edges, "cpu")
-        data[src, name, dst].edge_index = coalesce(pairs, num_nodes=30)
+        data[src, name, dst].edge_index = coalesce(pairs, num_nodes=120)
     data["b", "rev_r", "a"].edge_index = data["r"].edge_index.flip(0)
     return data
 
@@ -42,7 +44,7 @@ def is_unlisted(data):
     return all(data[relation].edge_index.adjacency is not None for relation in data.metapath_dict)
 
 
-@given(st.integers(0, 99), st.sampled_from([40, 5, 0]), st.tuples(st.booleans(), st.booleans(), st.booleans()))
+@given(st.integers(0, 99), st.sampled_from([150, 5, 0]), st.tuples(st.booleans(), st.booleans(), st.booleans()))
 def test_gives_the_edges_of_pyg(seed, edges, drops):
     data = random_data(seed, edges)
     ours, theirs = AddMetaPaths(PATHS, *drops)(data), transforms.AddMetaPaths(PATHS, *drops)(data)
@@ -50,7 +52,7 @@ def test_gives_the_edges_of_pyg(seed, edges, drops):
     assert ours.metapath_dict == theirs.metapath_dict
     assert len(data.edge_types) == 5
     for relation in ours.metapath_dict:
-        assert torch.equal(ours[relation].edge_index, coalesce(theirs[relation].edge_index, num_nodes=30))
+        assert torch.equal(ours[relation].edge_index, coalesce(theirs[relation].edge_index, num_nodes=120))
 
 
 @pytest.mark.parametrize("drop", [False, True])
@@ -59,6 +61,7 @@ def test_han_conv_takes_the_result_without_listing_it(drop):
     conv = pyg.HANConv(5, 8, theirs.metadata(), heads=2).to(DEVICE)
     assert_as_pyg(conv, theirs.x_dict, theirs.edge_index_dict, our_args=(ours.x_dict, ours.edge_index_dict))
     assert is_unlisted(ours)
+    assert ours[FIRST].edge_index.adjacency.layout.bicliques is not None
 
 
 def test_a_path_too_large_to_list_trains():
@@ -73,6 +76,8 @@ def test_a_path_too_large_to_list_trains():
     out.sum().backward()
     last = {FIRST: data["a"].x.new_tensor([range(count), [0] * count]).long()}
     assert_near(out[-1:], pyg.HANConv.forward(conv, {"a": data["a"].x, "c": data["c"].x[-1:]}, last)["c"], 1e-3)
+    gat, x = pyg.GATConv(2, 4).to(DEVICE), (data["a"].x, data["c"].x)
+    assert_near(accelerated(gat)(x, data[FIRST].edge_index)[:1], gat((x[0], x[1][:1]), last[FIRST]), 1e-3)
     with pytest.raises(MemoryError, match="40,000,000,000 edges"):
         data[FIRST].edge_index.max()
 
@@ -95,7 +100,7 @@ def test_copies_and_moves_stay_unlisted(change):
     ours, theirs = both()
     changed = change(ours)
     assert is_unlisted(changed)
-    assert changed[FIRST].edge_index.tolist() == coalesce(theirs[FIRST].edge_index, num_nodes=30).tolist()
+    assert changed[FIRST].edge_index.tolist() == coalesce(theirs[FIRST].edge_index, num_nodes=120).tolist()
 
 
 def test_the_rest_of_pyg_takes_the_result():
@@ -117,10 +122,14 @@ def test_an_edit_is_seen():
     assert not torch.allclose(before, conv(data.x_dict, data.edge_index_dict)["c"])
 
 
-def test_gat_conv_takes_the_result():
-    ours, theirs = both()
-    x, relation = ours["a"].x, ("a", "metapath_1", "a")
-    assert_as_pyg(pyg.GATConv(5, 3).to(DEVICE), x, theirs[relation].edge_index, our_args=(x, ours[relation].edge_index))
+@pytest.mark.parametrize("loops", [True, False])
+def test_gat_conv_takes_the_result(loops):
+    (ours, theirs), conv = both(), pyg.GATConv(5, 3, add_self_loops=loops).to(DEVICE)
+    for relation in ours.metapath_dict:
+        x = ours[relation[0]].x, ours[relation[2]].x
+        assert_as_pyg(conv, x, theirs[relation].edge_index, our_args=(x, ours[relation].edge_index))
+        assert ours[relation].edge_index.adjacency is not None
+        assert_as_pyg(conv, x, ours[relation].edge_index, return_attention_weights=True)
 
 
 def test_compiles_whole(compiled):

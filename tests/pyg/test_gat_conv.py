@@ -160,6 +160,11 @@ def test_a_half_precision_hub_does_not_overflow():
     assert_near(conv(x, edges), conv.lin(x), 1e-3)
 
 
+def test_the_output_may_be_edited_in_place():
+    conv, inputs = layer(4, 3, heads=2, bias=False), (randn(6, 4), random_edges(6, 6, 20))
+    assert_same(*(torch.autograd.grad(f(*inputs).relu_().sum(), f.lin.weight) for f in (accelerated(conv), conv)))
+
+
 def test_autocast_returns_float32():
     conv, inputs = layer(4, 3, heads=2, bias=False, edge_dim=2), (randn(6, 4), random_edges(6, 6, 20), randn(20, 2))
     with torch.autocast(DEVICE, torch.bfloat16), fused_only():
@@ -176,6 +181,11 @@ def test_bad_input():
         conv(x, edges, size=(7, 6))
     with pytest.raises(AssertionError, match="Static graphs"):
         conv(x[None], edges)
+
+
+def test_a_sparse_matrix_runs_under_compile():
+    conv, inputs = layer(4, 3), (randn(6, 4), in_form(random_edges(6, 6, 20), (6, 6), "csr"))
+    assert_as_pyg(conv, *inputs, ours=torch.compile(accelerated(conv), backend="eager"))
 
 
 @pytest.mark.parametrize("by_edge", [False, True])

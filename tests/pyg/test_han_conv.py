@@ -79,7 +79,7 @@ def test_what_the_loss_does_not_reach_has_no_gradient():
     theirs, inputs = layer(), random_inputs()
     ours = accelerated(theirs)
     for conv in theirs, ours:
-        conv(*inputs)["a"].sum().backward()
+        conv(*inputs)["a"].mul_(2).sum().backward()
     assert theirs.lin_src["c__v__b"].grad is None
     assert_same([p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()])
 
@@ -219,11 +219,11 @@ def test_autocast_with_a_gradient_scaler(dtype):
     assert_near(ours.proj["b"].weight.grad, theirs.proj["b"].weight.grad, 0.05)
 
 
-def test_compiles_whole_once_for_all_edge_counts(compiled):
+def test_compiles_whole_once_for_all_sizes(compiled):
     conv = layer()
     ours = compiled(accelerated(conv), dynamic=True)
     for count in 20, 31, 57:
-        x, edges = random_inputs(edges=count)
+        x, edges = random_inputs({"a": count - 1, "b": count - 3, "c": count - 7}, RELATIONS[:3], count)
         assert_as_pyg(conv, x, edges, True, ours=ours)
     edges[RELATIONS[0]].data[0] = 0
     assert_as_pyg(conv, x, edges, True, ours=ours)
@@ -232,6 +232,7 @@ def test_compiles_whole_once_for_all_edge_counts(compiled):
 def test_compiles_with_adjacencies_masks_and_weights(compiled):
     conv, (x, edges) = layer(HANConv), random_inputs(relations=RELATIONS[:2])
     edges[RELATIONS[0]] = hetkern.Adjacency.from_edge_index(edges[RELATIONS[0]], (7, 9))
+    edges[RELATIONS[1]] = in_form(edges[RELATIONS[1]], (9, 9), "EdgeIndex")
     options = {"edge_mask_dict": {RELATIONS[1]: torch.rand(20, device=DEVICE)}, "return_attention_weights": True}
     assert_same(*(results(model, (x, edges), options, torch.float32) for model in (compiled(conv), conv)))
 
