@@ -29,7 +29,7 @@ class MetaPathIndex(Tensor):
 
     held: Tensor
     num_nodes: tuple[int, int]
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, held: Tensor, num_nodes: tuple[int, int], shape: Any, dtype: torch.dtype, device: Any) -> Any:
         index = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
@@ -91,7 +91,7 @@ class MetaPathIndex(Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return self.clone()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"MetaPathIndex(shape={list(self.shape)}, dtype={self.dtype}, device='{self.device}')"
 
     # These read a tensor's memory without dispatching an op.

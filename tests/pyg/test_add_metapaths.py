@@ -23,14 +23,20 @@ PATHS = [
 FIRST = "a", "metapath_0", "c"
 
 
-def random_data(seed=0, edges=150):
+@pytest.fixture(autouse=True)
+def _bicliques_in_small_graphs(monkeypatch):
+    monkeypatch.setattr("hetkern.graph.cover.ENTRY_COST", 1)
+    monkeypatch.setattr("hetkern.graph.cover.SCAN_COST", 0)
+
+
+def random_data(seed=0, edges=40):
     torch.manual_seed(seed)
     data = HeteroData(
-        {kind: {"x": torch.randn(count, 5)} for kind, count in zip("abcd", (120, 3, 100, 2), strict=True)}
+        {kind: {"x": torch.randn(count, 5)} for kind, count in zip("abcd", (30, 4, 25, 2), strict=True)}
     )
     for src, name, dst in "arb", "bsc", "ctc", "cua":
         pairs = random_edges(data[src].num_nodes, data[dst].num_nodes, edges, "cpu")
-        data[src, name, dst].edge_index = coalesce(pairs, num_nodes=120)
+        data[src, name, dst].edge_index = coalesce(pairs, num_nodes=30)
     data["b", "rev_r", "a"].edge_index = data["r"].edge_index.flip(0)
     return data
 
@@ -44,7 +50,7 @@ def is_unlisted(data):
     return all(data[relation].edge_index.adjacency is not None for relation in data.metapath_dict)
 
 
-@given(st.integers(0, 99), st.sampled_from([150, 5, 0]), st.tuples(st.booleans(), st.booleans(), st.booleans()))
+@given(st.integers(0, 99), st.sampled_from([40, 5, 0]), st.tuples(st.booleans(), st.booleans(), st.booleans()))
 def test_gives_the_edges_of_pyg(seed, edges, drops):
     data = random_data(seed, edges)
     ours, theirs = AddMetaPaths(PATHS, *drops)(data), transforms.AddMetaPaths(PATHS, *drops)(data)
@@ -52,7 +58,7 @@ def test_gives_the_edges_of_pyg(seed, edges, drops):
     assert ours.metapath_dict == theirs.metapath_dict
     assert len(data.edge_types) == 5
     for relation in ours.metapath_dict:
-        assert torch.equal(ours[relation].edge_index, coalesce(theirs[relation].edge_index, num_nodes=120))
+        assert torch.equal(ours[relation].edge_index, coalesce(theirs[relation].edge_index, num_nodes=30))
 
 
 @pytest.mark.parametrize("drop", [False, True])
@@ -100,7 +106,7 @@ def test_copies_and_moves_stay_unlisted(change):
     ours, theirs = both()
     changed = change(ours)
     assert is_unlisted(changed)
-    assert changed[FIRST].edge_index.tolist() == coalesce(theirs[FIRST].edge_index, num_nodes=120).tolist()
+    assert changed[FIRST].edge_index.tolist() == coalesce(theirs[FIRST].edge_index, num_nodes=30).tolist()
 
 
 def test_the_rest_of_pyg_takes_the_result():
