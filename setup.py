@@ -1,13 +1,14 @@
-"""Builds the two native libraries against libtorch's stable ABI.
+"""Builds the native libraries against libtorch's stable ABI, so that one build serves every supported torch.
 
 A library that cannot be built is left out, and hetkern runs without it. Environment variables:
 
-    HETKERN_STRICT_BUILD=1   a compile error fails the install
-    HETKERN_BUILD_CUDA=0     skip the CUDA library even where nvcc is installed
+    HETKERN_STRICT_BUILD=1       a compile error fails the install
+    HETKERN_LIBRARIES=cpu,cuda   build only these, of cpu, cpu_avx2, cpu_avx512 and cuda
 """
 
 import importlib.util
 import os
+import platform
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,9 +20,18 @@ STRICT = os.environ.get("HETKERN_STRICT_BUILD") == "1"
 NVCC = shutil.which("nvcc") or shutil.which("nvcc", path=f"{os.getenv('CUDA_HOME', '/usr/local/cuda')}/bin")
 COMMON_FLAGS = ["-O3", "-std=c++17", "-DTORCH_TARGET_VERSION=0x020a000000000000", "-Icsrc"]
 # Never -ffast-math, which flushes denormals in the whole process, nor -march=native.
-CPU_FLAGS = ["-g0", "-fno-math-errno", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi"]
-# Machine code for Turing to Hopper, and PTX that the driver compiles for later cards.
-CUDA_FLAGS = ["-gencode=arch=compute_75,code=[sm_75,sm_80,sm_90,compute_75]", "-Xcompiler=-fPIC"]
+CPU_FLAGS = ["-g0", "-fno-math-errno", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi", "-Wno-uninitialized"]
+AVX2_FLAGS = [*CPU_FLAGS, "-mavx2", "-mfma", "-mpopcnt"]
+
+# The CPU library is built once for each instruction set. Within one build, GCC turns vector code that was inlined
+# across a target attribute into scalar code, unpredictably and at a tenth of the speed.
+LIBRARIES = {"cpu": CPU_FLAGS}
+if platform.machine() == "x86_64":
+    LIBRARIES["cpu_avx2"] = AVX2_FLAGS
+    LIBRARIES["cpu_avx512"] = [*AVX2_FLAGS, "-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw"]
+if NVCC is not None:
+    # Machine code for Turing to Hopper, and PTX that the driver compiles for later cards.
+    LIBRARIES["cuda"] = ["-gencode=arch=compute_75,code=[sm_75,sm_80,sm_90,compute_75]", "-Xcompiler=-fPIC"]
 
 
 def files(pattern: str) -> list[str]:
@@ -53,30 +63,38 @@ class BuildNative(build_ext):
             self.compiler.link_shared_object(objects, str(target), extra_postargs=libraries, target_lang="c++")
 
     def object_of(self, source: str, ext: Extension, torch: Path) -> str:
-        built = Path(self.build_temp, source).with_suffix(".o")
+        folder = Path(self.build_temp, ext.name)
+        built = (folder / source).with_suffix(".o")
         built.parent.mkdir(parents=True, exist_ok=True)
         newest = max(os.path.getmtime(path) for path in (source, *ext.depends))
         if self.force or not built.exists() or built.stat().st_mtime < newest:
-            flags = [*COMMON_FLAGS, "-isystem", str(torch / "include")]
+            flags = [*COMMON_FLAGS, *ext.extra_compile_args, "-isystem", str(torch / "include")]
             if source.endswith(".cu"):
-                self.compiler.spawn([NVCC, *flags, *CUDA_FLAGS, "-c", source, "-o", str(built)])
+                self.compiler.spawn([NVCC, *flags, "-c", source, "-o", str(built)])
             else:
-                self.compiler.compile([source], self.build_temp, extra_postargs=flags + CPU_FLAGS)
+                self.compiler.compile([source], str(folder), extra_postargs=flags)
         return str(built)
 
 
-def library(device: str, suffix: str) -> Extension:
-    sources, headers = files(f"{device}/*.{suffix}"), files("*.h") + files(f"{device}/*.h")
-    return Extension(f"hetkern._{device}", sources, depends=headers, optional=not STRICT, py_limited_api=True)
+def library(name: str) -> Extension:
+    folder, suffix = ("cuda", "cu") if name == "cuda" else ("cpu", "cpp")
+    return Extension(
+        f"hetkern._{name}",
+        files(f"{folder}/*.{suffix}"),
+        depends=files("*.h") + files(f"{folder}/*.h"),
+        extra_compile_args=LIBRARIES[name],
+        optional=not STRICT,
+        py_limited_api=True,
+    )
 
 
-with_cuda = NVCC is not None and os.environ.get("HETKERN_BUILD_CUDA") != "0"
+wanted = os.environ.get("HETKERN_LIBRARIES", ",".join(LIBRARIES)).split(",")
 setup(
     packages=sorted({*find_packages(include=["hetkern*"]), "hetkern.kernels"}),
     package_dir={"hetkern.kernels": "kernels"},
     package_data={"hetkern": ["py.typed"]},
     include_package_data=False,
-    ext_modules=[library("cpu", "cpp"), *([library("cuda", "cu")] if with_cuda else [])],
+    ext_modules=[library(name) for name in LIBRARIES if name in wanted],
     cmdclass={"build_ext": BuildNative},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -57,10 +57,12 @@ struct Dropout {
   }
 };
 
+using Tensors = std::vector<OptionalTensor>;
+
 // Reads a list of optional tensors in order, as the types of the pointers that they initialise.
 class TensorReader {
  public:
-  explicit TensorReader(const std::vector<OptionalTensor>& tensors) : next_(tensors.begin()) {}
+  explicit TensorReader(const Tensors& tensors) : next_(tensors.begin()) {}
 
   template <typename T>
   operator T*() {
@@ -68,7 +70,7 @@ class TensorReader {
   }
 
  private:
-  std::vector<OptionalTensor>::const_iterator next_;
+  Tensors::const_iterator next_;
 };
 
 // `Scoring` of hetkern/ops/scoring.py for one side of the graph. A pointer is null where the call has no use for it.
@@ -81,7 +83,7 @@ struct Scoring {
   float slope, scale;
   int32_t threshold;
 
-  static Scoring read(const std::vector<OptionalTensor>& tensors, double slope, double scale, int64_t threshold) {
+  static Scoring read(const Tensors& tensors, double slope, double scale, int64_t threshold) {
     TensorReader next(tensors);
     return {next, next, next, next, next, float(slope), float(scale), int32_t(threshold)};
   }

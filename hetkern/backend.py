@@ -17,6 +17,7 @@ _PACKAGES = {
 }
 BACKENDS = tuple(_PACKAGES)
 _PREFERRED = {"cuda": ("triton", "cuda"), "cpu": ("cpu",)}
+_CPU_BUILDS = {"AVX512": ["cpu_avx512", "cpu_avx2", "cpu"], "AVX2": ["cpu_avx2", "cpu"]}
 
 
 def interpreting() -> bool:
@@ -26,11 +27,12 @@ def interpreting() -> bool:
 
 def load_library(name: str) -> None:
     """Loads the native library "cpu" or "cuda", whose ops are then in `torch.ops.hetkern_<name>`."""
-    spec = importlib.util.find_spec(f"hetkern._{name}")
-    if spec is None or spec.origin is None:
-        compiler = "nvcc" if name == "cuda" else "a C++ compiler"
-        raise OSError(f"its library was not built; install hetkern again with {compiler} on PATH")
-    torch.ops.load_library(spec.origin)
+    builds = _CPU_BUILDS.get(torch.backends.cpu.get_cpu_capability(), ["cpu"]) if name == "cpu" else [name]
+    for build in builds:
+        if (spec := importlib.util.find_spec(f"hetkern._{build}")) and spec.origin:
+            return torch.ops.load_library(spec.origin)
+    compiler = "nvcc" if name == "cuda" else "a C++ compiler"
+    raise OSError(f"its library was not built; install hetkern again with {compiler} on PATH")
 
 
 @functools.cache

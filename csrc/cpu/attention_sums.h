@@ -43,7 +43,7 @@ HETKERN_INLINE Floats<8> head_dots(const float* a, const float* b, Shape shape, 
 // One sum for the edges whose score is positive, and one for the others.
 class SignedSums {
  public:
-  explicit SignedSums(Shape shape) : shape_(shape), span_(8 * shape.width), sums_(2 * span_), head_of_(shape.width) {
+  explicit SignedSums(Shape shape) : shape_(shape), span_(8 * shape.width), lines_(shape.width), head_of_(shape.width) {
     for (int64_t eighth = 0; eighth < shape.width; ++eighth) head_of_[eighth] = eighth * 8 / shape.width;
   }
 
@@ -71,22 +71,26 @@ class SignedSums {
   // Calls visit(head in the group, offset in the group's features, positive, other) for every 8 features.
   template <typename Visit>
   HETKERN_INLINE void each(int64_t first_head, const Visit& visit) {
-    if (empty_) std::fill(sums_.begin(), sums_.end(), 0.f);
+    if (empty_) std::fill(lines_.begin(), lines_.end(), Line{});
     const int64_t span = std::min<int64_t>(8, shape_.heads - first_head) * shape_.width;
     for (int64_t at = 0; at < span; at += 8)
       visit(head_of_[at / 8], at, load<8>(&sums_[at]), load<8>(&sums_[span_ + at]));
   }
 
  private:
+  struct alignas(64) Line {
+    float floats[16];
+  };
+
   // The weights of the features from `at` on, from a column's weights by head.
   template <int L>
   HETKERN_INLINE auto spreader(int64_t at) const {
     const int low = head_of_[at / 8];
-#ifdef HETKERN_AVX512
+#ifdef __AVX512F__
     if constexpr (L == 16) {
       const Simd<16>::Ints upper{0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1};
       const auto heads = upper * (head_of_[at / 8 + 1] - low) + low;
-      return [heads](const float* weights) { return __builtin_shuffle(load<16>(weights), heads); };
+      return [heads](const float* weights) { return _mm512_permutexvar_ps((__m512i)heads, load<16>(weights)); };
     } else
 #endif
       return [low](const float* weights) { return splat<L>(weights[low]); };
@@ -118,8 +122,9 @@ class SignedSums {
 
   const Shape shape_;
   const int64_t span_;
-  std::vector<float> sums_;
-  std::vector<int> head_of_;  // for every 8 features of the group
+  std::vector<Line> lines_;
+  float* const sums_ = lines_.front().floats;  // [2, span]
+  std::vector<int> head_of_;                   // for every 8 features of the group
   bool empty_ = true;
   alignas(64) float weights_[2][8 * (kBatch + 2)] = {};
 };

@@ -156,13 +156,14 @@ class Scanner {
   std::vector<int32_t> cuts_;
 };
 
-void biclique_scan(std::vector<OptionalTensor> rows, std::vector<OptionalTensor> scanned, Tensor values,
-                   Tensor column_stats, Tensor row_scores, double slope, bool backward) {
+void biclique_scan(Tensors rows, Tensors scanned, Tensor values, Tensor column_stats, Tensor row_scores, double slope,
+                   bool backward) {
   const Shape shape = Shape::of(values);
   const ScanTensors tensors{data<float>(values), data<float>(column_stats), data<float>(row_scores)};
   const Rows graph = Rows::read(rows);
   const Scanned out = Scanned::read(scanned);
   const int64_t blocks = scanned[0]->size(0), threads = torch::stable::get_num_threads();
+  prefer_huge_pages(scanned[1]);
   // Heads share cache lines, so a thread takes all of a biclique's heads unless there are few bicliques.
   WorkQueue queue(blocks * shape.heads, std::clamp<int64_t>(blocks * shape.heads / (4 * threads), 1, shape.heads));
   queue.run([&](auto) {

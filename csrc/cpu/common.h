@@ -1,7 +1,6 @@
 // What every CPU kernel needs. Python validates and allocates; the kernels fill their outputs.
 //
-// An error thrown inside parallel_for loses its message, and one thrown from a cloned function aborts the
-// process, so a kernel never throws.
+// An error thrown inside parallel_for loses its message, so a kernel never throws.
 #pragma once
 
 #include <torch/csrc/stable/library.h>
@@ -13,16 +12,28 @@
 
 #include "tensor.h"
 
-// Put this on the function that works through a range of rows, and call that from parallel_for's lambda:
-// a lambda inside a cloned function gets no AVX, and neither does a helper without HETKERN_INLINE.
-#if defined(__x86_64__) && defined(__linux__) && !defined(__clang__) && __GNUC__ >= 12
-#define HETKERN_CLONES __attribute__((target_clones("default", "arch=x86-64-v3", "arch=x86-64-v4")))
-#else
-#define HETKERN_CLONES
+#ifdef __linux__
+#include <sys/mman.h>
 #endif
 
 #define HETKERN_INLINE inline __attribute__((always_inline))
 
 namespace hetkern {
+
 using torch::stable::parallel_for;
+
+// For large outputs that nothing has touched yet, whose 4 KiB page faults can cost as much as the kernel.
+template <typename... Outputs>
+void prefer_huge_pages(const Outputs&... outputs) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kPage = 2 << 20;
+  for (const OptionalTensor& output : {OptionalTensor(outputs)...}) {
+    const uintptr_t bytes = output ? output->numel() * output->element_size() : 0;
+    if (bytes < 4 * kPage) continue;
+    const uintptr_t start = reinterpret_cast<uintptr_t>(output->data_ptr()), skipped = -start % kPage;
+    madvise(reinterpret_cast<void*>(start + skipped), (bytes - skipped) / kPage * kPage, MADV_HUGEPAGE);
+  }
+#endif
 }
+
+}  // namespace hetkern

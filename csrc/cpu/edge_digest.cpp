@@ -39,7 +39,7 @@ HETKERN_INLINE uint64_t mix(uint64_t x) {
   return x ^ (x >> 31);
 }
 
-HETKERN_CLONES Summary read_edges(EdgeList list, int64_t begin, int64_t end, uint64_t key, int32_t* packed,
+Summary read_edges(EdgeList list, int64_t begin, int64_t end, uint64_t key, int32_t* packed,
                                   int64_t total) {
   uint64_t digest = 0, out_of_range = 0, loops = 0;
   int64_t src_tile[kTile], dst_tile[kTile];

@@ -14,7 +14,7 @@ struct Rows {
   const int64_t* member_ptr;
   const int32_t* members;
 
-  static Rows read(const std::vector<OptionalTensor>& tensors) {
+  static Rows read(const Tensors& tensors) {
     TensorReader next(tensors);
     return {next, next, next, next, next, next, next, next, next};
   }
@@ -40,7 +40,7 @@ struct Scanned {
   float* sums;     // [entries, 2, heads, width]
   float* scalars;  // [entries, 2, padded heads]
 
-  static Scanned read(const std::vector<OptionalTensor>& tensors) {
+  static Scanned read(const Tensors& tensors) {
     TensorReader next(tensors);
     return {next, next, next};
   }

@@ -1,14 +1,25 @@
-// Vectors of floats, and a choice of their width by the processor at hand.
+// Vectors of floats. The library is built once for each instruction set, and Python loads the one that suits.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <cstring>
 #include <type_traits>
+#include <vector>
 
 #include "cpu/common.h"
 
+#ifdef __AVX512F__
+#include <immintrin.h>
+#endif
+
 namespace hetkern {
+
+#ifdef __AVX512F__
+constexpr int kLanes = 16;
+#else
+constexpr int kLanes = 8;
+#endif
 
 template <int Lanes>
 struct Simd {
@@ -68,59 +79,58 @@ HETKERN_INLINE Vector exponential(Vector x) {
   return x < -87.f ? Vector{} : series * (Vector)((Words)rounded << 23);
 }
 
-#if defined(__x86_64__) && !defined(__clang__) && __GNUC__ >= 12
-#define HETKERN_AVX512 1
-template <typename Body>
-__attribute__((target("avx512f,avx512vl,avx512dq,avx512bw,fma"), flatten)) void with_avx512(const Body& body) {
-  body(std::integral_constant<int, 16>{});
+#ifdef __AVX512F__
+// AVX-512 has an instruction for each end of the job. Results reach 0 through the denormals.
+HETKERN_INLINE Floats<16> exponential(Floats<16> x) {
+  const Floats<16> y = x * 1.44269504f, r = _mm512_reduce_ps(y, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+  const Floats<16> series =
+      ((((1.86713e-3f * r + 9.01703e-3f) * r + 5.579991e-2f) * r + 0.24016445f) * r + 0.69315131f) * r + 1.f;
+  return _mm512_scalef_ps(series, y);
 }
 #endif
 
-#if defined(__x86_64__)
-template <typename Body>
-__attribute__((target("avx2,fma"), flatten)) void with_avx2(const Body& body) {
-  body(std::integral_constant<int, 8>{});
-}
-#endif
-
-// Calls body(lanes), with everything that it calls compiled for the widest vectors here. `lanes` is the
-// constant 16 or 8. ATEN_CPU_CAPABILITY=avx2 or =default narrows the choice, as it does torch's.
 template <typename Body>
 void with_simd(const Body& body) {
-#if defined(__x86_64__)
-  static const char* const cap = std::getenv("ATEN_CPU_CAPABILITY");
-  static const bool avx2 =
-      !(cap && !std::strcmp(cap, "default")) && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#ifdef HETKERN_AVX512
-  static const bool avx512 = avx2 && !(cap && !std::strcmp(cap, "avx2")) && __builtin_cpu_supports("avx512vl") &&
-                             __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
-  if (avx512) return with_avx512(body);
-#endif
-  if (avx2) return with_avx2(body);
-#endif
-  body(std::integral_constant<int, 8>{});
+  body(std::integral_constant<int, kLanes>{});
 }
 
-// Hands out [0, count) to threads a `grain` at a time, for work whose items differ much in cost.
+// Hands out [0, count) to threads a `grain` at a time, for work whose items differ much in cost. Each thread starts on
+// a share of its own, so that from one kernel to the next it finds the same rows in its cache, then helps the others.
 class WorkQueue {
  public:
-  WorkQueue(int64_t count, int64_t grain) : count_(count), grain_(grain) {}
+  WorkQueue(int64_t count, int64_t grain)
+      : grain_(grain), shares_(std::min<int64_t>((count + grain - 1) / grain, torch::stable::get_num_threads())) {
+    for (size_t k = 0; k < shares_.size(); ++k)
+      shares_[k].next = count * k / shares_.size(), shares_[k].end = count * (k + 1) / shares_.size();
+  }
 
   // Runs worker(lanes) once on each thread that has something to do; the worker calls `each`.
   template <typename Worker>
   void run(const Worker& worker) {
-    parallel_for(0, (count_ + grain_ - 1) / grain_, 1, [&](int64_t, int64_t) { with_simd(worker); });
+    parallel_for(0, shares_.size(), 1, [&](int64_t share, int64_t) {
+      own_share_ = share;
+      with_simd(worker);
+    });
   }
 
   template <typename Visit>
   HETKERN_INLINE void each(const Visit& visit) {
-    for (int64_t first; (first = next_.fetch_add(grain_, std::memory_order_relaxed)) < count_;)
-      for (int64_t item = first; item < first + grain_ && item < count_; ++item) visit(item);
+    for (size_t k = 0; k < shares_.size(); ++k) {
+      Share& share = shares_[(own_share_ + k) % shares_.size()];
+      for (int64_t item; (item = share.next.fetch_add(grain_, std::memory_order_relaxed)) < share.end;)
+        for (const int64_t end = std::min(item + grain_, share.end); item < end; ++item) visit(item);
+    }
   }
 
  private:
-  const int64_t count_, grain_;
-  alignas(64) std::atomic<int64_t> next_{0};
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  const int64_t grain_;
+  std::vector<Share> shares_;
+  static inline thread_local size_t own_share_ = 0;
 };
 
 }  // namespace hetkern

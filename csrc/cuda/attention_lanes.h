@@ -5,14 +5,10 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include <vector>
-
 #include "attention.h"
 #include "cuda/common.h"
 
 namespace hetkern {
-
-using Tensors = std::vector<OptionalTensor>;
 
 constexpr int kUnroll = 4;
 

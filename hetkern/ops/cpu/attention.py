@@ -1,4 +1,4 @@
-"""Attention on `csrc/cpu/attention.cpp` and `csrc/cpu/biclique_scan.cpp`.
+"""Attention and the biclique scan on `csrc/cpu`.
 
 The kernels take float32, with widths and the heads of scores padded to multiples of 8.
 """
