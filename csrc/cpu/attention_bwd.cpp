@@ -10,15 +10,15 @@ struct BackwardTensors {
 };
 
 template <int L>
-class Backward : RowWalker<L> {
-  using Base = RowWalker<L>;
+class Backward : RowWalker<L, true> {
+  using Base = RowWalker<L, true>;
   using Base::rows_, Base::scoring_, Base::shape_, Base::sums_;
   using Vector = Floats<L>;
 
  public:
   Backward(const Rows& rows, const Scoring& scoring, const Scanned& scanned, const BackwardTensors& tensors,
            Shape shape)
-      : Base(rows, scoring, scanned, tensors.grad, shape, true), t_(tensors) {}
+      : Base(rows, scoring, scanned, tensors.grad, tensors.packed, shape), t_(tensors) {}
 
   template <Extras kExtras>
   HETKERN_INLINE void run(Place at) {

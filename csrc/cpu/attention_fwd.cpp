@@ -12,14 +12,14 @@ struct ForwardTensors {
 };
 
 template <int L>
-class Forward : RowWalker<L> {
-  using Base = RowWalker<L>;
+class Forward : RowWalker<L, false> {
+  using Base = RowWalker<L, false>;
   using Base::rows_, Base::scoring_, Base::scanned_, Base::shape_, Base::sums_;
   using Vector = Floats<L>;
 
  public:
   Forward(const Rows& rows, const Scoring& scoring, const Scanned& scanned, const ForwardTensors& tensors, Shape shape)
-      : Base(rows, scoring, scanned, tensors.h, shape, false), t_(tensors) {}
+      : Base(rows, scoring, scanned, tensors.h, tensors.s_src, shape), t_(tensors) {}
 
   // Any score near the top serves as well as the top, so the first edge's is tried before a pass is spent on it.
   template <Extras kExtras>

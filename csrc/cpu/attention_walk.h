@@ -69,16 +69,22 @@ struct EdgeLanes {
 };
 
 // What the two passes share: the walk over a row's edges and scanned bicliques.
-template <int L>
+template <int L, bool kBackward>
 class RowWalker {
  protected:
   using Vector = Floats<L>;
   using Words = typename Simd<L>::Words;
 
-  RowWalker(const Rows& rows, const Scoring& scoring, const Scanned& scanned, const float* columns, Shape shape,
-            bool backward)
-      : rows_(rows), scoring_(scoring), scanned_(scanned), shape_(shape), columns_(columns), sums_(shape) {
-    if (scoring.seed) dropout_ = Dropout(scoring.seed, backward);
+  RowWalker(const Rows& rows, const Scoring& scoring, const Scanned& scanned, const float* columns,
+            const float* column_stats, Shape shape)
+      : rows_(rows),
+        scoring_(scoring),
+        scanned_(scanned),
+        shape_(shape),
+        columns_(columns),
+        column_stats_(column_stats),
+        sums_(shape) {
+    if (scoring.seed) dropout_ = Dropout(scoring.seed, kBackward);
   }
 
   // Calls visit(first, last, salt) for each range of `indices` whose edges are visited.
@@ -144,10 +150,14 @@ class RowWalker {
     }
   }
 
-  // Fetches a column's first 64 features while its weight is being worked out.
+  // Fetches the scores and the first 64 features of a column that comes soon, in this row or in the next ones.
   HETKERN_INLINE void prefetch(int64_t place, Place at) const {
-    const float* features = columns_ + rows_.indices[place] * shape_.features() + at.first_head * shape_.width;
+    const int64_t column = rows_.indices[std::min(place + 16, rows_.places - 1)];
+    const float* features = columns_ + column * shape_.features() + at.first_head * shape_.width;
     for (int line = 0; line < 4; ++line) __builtin_prefetch(features + 16 * line);
+    for (int line = 0; line < kBackward + 1; ++line)
+      __builtin_prefetch(column_stats_ + column * (kBackward ? kPackedFields : 1) * shape_.padded_heads() +
+                         at.first_head + 16 * line);
   }
 
   HETKERN_INLINE Floats<8> peak_of(int64_t entry, Place at) const {
@@ -181,7 +191,7 @@ class RowWalker {
   const Scoring scoring_;
   const Scanned scanned_;
   const Shape shape_;
-  const float* const columns_;
+  const float *const columns_, *const column_stats_;
   Dropout dropout_;
   SignedSums sums_;
 };

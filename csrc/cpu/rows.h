@@ -13,10 +13,11 @@ struct Rows {
   const int32_t *row, *block, *entry_salts;
   const int64_t* member_ptr;
   const int32_t* members;
+  int64_t places;  // the length of `indices`
 
   static Rows read(const Tensors& tensors) {
     TensorReader next(tensors);
-    return {next, next, next, next, next, next, next, next, next};
+    return {next, next, next, next, next, next, next, next, next, tensors[1]->numel()};
   }
 
   bool is_empty(int64_t r) const {
