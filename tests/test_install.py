@@ -1,0 +1,47 @@
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from hetkern import backend
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.skipif(os.environ.get("HETKERN_STRICT_BUILD") != "1", reason="the native libraries are optional")
+@pytest.mark.parametrize("name", ["cpu", "cuda"])
+def test_a_strict_build_leaves_libraries_that_load(name):
+    if name == "cuda" and not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    backend.load_library(name)
+
+
+def test_a_wheel_from_the_sdist_trains_without_a_compiler(tmp_path):
+    pytest.importorskip("build")
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "build", "runs", "*.egg-info"))
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(("HETKERN", "TRITON"))}
+    environment |= {"CC": "false", "CXX": "false", "HETKERN_LIBRARIES": "cpu", "PYTHONPATH": str(site)}
+
+    def python(*arguments):
+        done = subprocess.run(
+            [sys.executable, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    python("-m", "build", "--no-isolation", "--skip-dependency-check", "--outdir", "dist", "source")
+    with tarfile.open(next(tmp_path.glob("dist/*.tar.gz"))) as sdist:
+        packed = {name.partition("/")[2] for name in sdist.getnames()}
+    assert {str(path.relative_to(ROOT)) for path in ROOT.glob("csrc/**/*.*")} <= packed
+    zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).extractall(site)
+    assert (site / "hetkern/kernels/attention.py").exists()
+
+    printed = python("-m", "hetkern", "train", "han", "--epochs", "2", "--device", "cpu", "--out", "run")
+    assert "plain torch" in printed
+    assert (tmp_path / "run/metrics.json").exists()
