@@ -3,29 +3,14 @@
 import pytest
 import torch
 
-import hetkern
 from bench.support import DEVICE, ON_GPU
-from tests.ops.bilstm_cases import make_lstm, ragged_table
+from hetkern.benchmark.bilstm_mean import bilstm_calls
+from tests.ops.bilstm_cases import ragged_table
 
 PEER = "nn.LSTM"
 TARGET = 6 if ON_GPU else 2
 LARGE = 28_646 if ON_GPU else 8_000
 dtypes = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["float32", "bfloat16"])
-
-
-def contenders(x, table, hidden=64, train=True):
-    """The peer treats padding as a neighbour, which is faster than packing the rows."""
-    lstm = make_lstm(x.shape[-1], hidden, DEVICE, x.dtype)
-    leaves = [x.requires_grad_(), *lstm.parameters()]
-    grad = x.new_ones(len(x if table is None else table), 2 * hidden).normal_()
-
-    def step(forward):
-        return (lambda: torch.autograd.grad(forward(), leaves, grad)) if train else torch.no_grad()(forward)
-
-    return {
-        "hetkern": step(lambda: hetkern.bilstm_mean(lstm, x, table)),
-        PEER: step(lambda: lstm(x if table is None else x[table])[0].mean(1)),
-    }
 
 
 def features(*shape, dtype=torch.float32):
@@ -40,7 +25,7 @@ def table_of(rows, nodes, slots=10):
 @pytest.mark.parametrize("rows", [3_000, 28_646, 200_000] if ON_GPU else [2_000, LARGE])
 def test_training(race, rows, dtype):
     timings = race(
-        contenders(features(rows, 128, dtype=dtype), table_of(rows, rows)), {PEER: TARGET if rows >= LARGE else 1}
+        bilstm_calls(features(rows, 128, dtype=dtype), table_of(rows, rows)), {PEER: TARGET if rows >= LARGE else 1}
     )
     if ON_GPU and timings[PEER]:
         assert 3 * timings["hetkern"].peak_mib <= timings[PEER].peak_mib
@@ -48,20 +33,20 @@ def test_training(race, rows, dtype):
 
 @dtypes
 def test_inference(race, dtype):
-    race(contenders(features(LARGE, 128, dtype=dtype), table_of(LARGE, LARGE), train=False), {PEER: 2})
+    race(bilstm_calls(features(LARGE, 128, dtype=dtype), table_of(LARGE, LARGE), train=False), {PEER: 2})
 
 
 @pytest.mark.parametrize("items", [1, 3, 5])
 def test_content(race, items):
-    race(contenders(features(LARGE, items, 128), None), {PEER: 1})
+    race(bilstm_calls(features(LARGE, items, 128), None), {PEER: 1})
 
 
 @pytest.mark.parametrize("nodes", [18, 20 * LARGE], ids=["hubs", "mostly unused"])
 def test_ragged(race, nodes):
-    race(contenders(features(nodes, 128), ragged_table(LARGE, 10, nodes, DEVICE)), {PEER: 2})
+    race(bilstm_calls(features(nodes, 128), ragged_table(LARGE, 10, nodes, DEVICE)), {PEER: 2})
 
 
 @pytest.mark.parametrize("hidden", [25, 128, 256])
 def test_other_widths(race, hidden):
     rows = LARGE if ON_GPU else 2_000
-    race(contenders(features(rows, 2 * hidden), table_of(rows, rows), hidden), {PEER: 1})
+    race(bilstm_calls(features(rows, 2 * hidden), table_of(rows, rows), hidden), {PEER: 1})

@@ -25,6 +25,11 @@ def interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 
+def device_for(backend: str) -> str:
+    """The type of device that a backend takes tensors on. Plain torch takes any, and gets the CPU."""
+    return "cuda" if backend == "cuda" or (backend == "triton" and not interpreting()) else "cpu"
+
+
 def load_library(name: str) -> None:
     """Loads the native library "cpu" or "cuda", whose ops are then in `torch.ops.hetkern_<name>`."""
     builds = _CPU_BUILDS.get(torch.backends.cpu.get_cpu_capability(), ["cpu"]) if name == "cpu" else [name]
@@ -40,8 +45,7 @@ def why_unusable(backend: str) -> str | None:
     """The reason that a backend cannot run on this machine, or None if it can."""
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(map(repr, BACKENDS))} or None, got {backend!r}")
-    needs_gpu = backend == "cuda" or (backend == "triton" and not interpreting())
-    if needs_gpu and not torch.cuda.is_available():
+    if device_for(backend) == "cuda" and not torch.cuda.is_available():
         return "torch sees no CUDA device"
     try:
         if backend in ("cpu", "cuda"):
@@ -96,7 +100,7 @@ def _require(backend: str, device: torch.device, dtype: torch.dtype, offered: tu
         raise ValueError(f"this op has no backend {backend!r}; it has {', '.join(map(repr, offered))}")
     if backend == "torch":
         return
-    wanted = "cpu" if backend == "cpu" or (backend == "triton" and interpreting()) else "cuda"
+    wanted = device_for(backend)
     if device.type != wanted:
         raise ValueError(f"backend {backend!r} takes tensors on {wanted}, got tensors on {device}")
     if dtype == torch.float64:

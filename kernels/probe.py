@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from hetkern.backend import interpreting
+from hetkern.backend import device_for
 
 
 @triton.jit
@@ -14,4 +14,4 @@ def probe_kernel(flag: tl.tensor) -> None:
 
 def probe() -> None:
     """Raises whatever stops Triton from running."""
-    probe_kernel[(1,)](torch.empty(1, dtype=torch.int32, device="cpu" if interpreting() else "cuda"))
+    probe_kernel[(1,)](torch.empty(1, dtype=torch.int32, device=device_for("triton")))

@@ -6,7 +6,9 @@ from typing import Any
 
 import typer
 
+from hetkern.cli.bench import bench
 from hetkern.cli.convert import convert
+from hetkern.cli.doctor import doctor
 from hetkern.cli.errors import explain_error
 from hetkern.cli.inspect import inspect
 from hetkern.cli.train_han import train_han
@@ -26,6 +28,8 @@ train.command("han")(train_han)
 train.command("hetgnn")(train_hetgnn)
 app.command("convert")(convert)
 app.command("inspect")(inspect)
+app.command("bench")(bench)
+app.command("doctor")(doctor)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -18,7 +18,7 @@ from hetkern.training.folder import CHECKPOINT, claim
 from hetkern.training.loop import History, Trainer
 from hetkern.training.run import Run, without_edges_and_features
 from hetkern.training.task import Settings, Task
-from hetkern.training.world import World, join
+from hetkern.training.world import World, describe_device, join
 
 MakeTask = Callable[[HeteroGraph, World], Task]
 
@@ -106,9 +106,7 @@ def load_data(data: Path | None, mmap: bool = False) -> HeteroGraph:
 
 
 def _describe(world: World) -> str:
-    device = world.device
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} threads"
-    return f"{device} ({name})" + (f", {world.size} ranks" if world.size > 1 else "")
+    return describe_device(world.device) + (f", {world.size} ranks" if world.size > 1 else "")
 
 
 def _identity(task: Task, graph: HeteroGraph, settings: Settings, world: World) -> dict[str, Any]:

@@ -97,3 +97,10 @@ def choose_device(name: str | None) -> torch.device:
     if name is None or name not in known:
         raise ValueError(f"device must be one that this machine has ({', '.join(known)}), got {name!r}")
     return torch.device(name)
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    threads = torch.get_num_threads()
+    return f"{device} ({threads} thread{'s' * (threads > 1)})"
