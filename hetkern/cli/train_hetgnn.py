@@ -57,8 +57,9 @@ def train_hetgnn(
     from hetkern.training.task import Settings
 
     settings = Settings(epochs, lr, weight_decay, patience, seed, cuda_graphs, checkpoint_seconds)
-    sizes = {"dim": dim, "batch_size": batch_size, "steps": steps, "neighbours": neighbours, "walks": walks}
-    chosen = HetGNNOptions(loss.value, target, split, dropout=dropout, hold_out=tuple(hold_out or ()), **sizes)
+    chosen = HetGNNOptions(
+        loss.value, target, split, dim, dropout, batch_size, steps, neighbours, walks, tuple(hold_out or ())
+    )
     academic = read_tasks(data) if data and is_academic(data) else None
     task = functools.partial(HetGNNTask, options=chosen, seed=seed, host_features=host_features, academic=academic)
     advice = "Try --host-features or --mmap, or a smaller --batch-size, --neighbours or --dim."

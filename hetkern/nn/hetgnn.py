@@ -1,7 +1,7 @@
 """HetGNN (Zhang et al., Heterogeneous Graph Neural Network, KDD 2019)."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal, cast, overload
 
 import torch
 from torch import Tensor, nn
@@ -46,6 +46,7 @@ class HetGNN(nn.Module):
         if not widths:
             raise ValueError("widths must name at least one node type")
         self.types, self.dim, self.backend = tuple(sorted(widths)), dim, backend
+        self.widths = {kind: tuple(widths[kind]) for kind in self.types}
         self.encoders = nn.ModuleList(ContentEncoder(widths[kind], dim, dropout, backend) for kind in self.types)
         self.aggregators = nn.ModuleList(pooling_lstm(dim) for _ in self.types)
         self.attention = TypeAttention(len(self.types), dim, backend)
@@ -89,10 +90,10 @@ class HetGNN(nn.Module):
         """f1 of every type, [nodes, dim]: the first half of `forward`."""
         self._check_types("content", content)
         encoded = {}
-        for kind, encoder in zip(self.types, self.encoders, strict=True):
+        for (kind, widths), encoder in zip(self.widths.items(), self.encoders, strict=True):
             # An absent type still runs, on no rows: DistributedDataParallel waits for every parameter's gradient.
-            items = content[kind] if kind in content else [self.attention.u.new_zeros(0, w) for w in encoder.widths]
-            _check_items(kind, items, encoder.widths)
+            items = content[kind] if kind in content else [self.attention.u.new_zeros(0, w) for w in widths]
+            _check_items(kind, items, widths)
             encoded[kind] = encoder(items)
         return encoded
 
@@ -122,7 +123,7 @@ class HetGNN(nn.Module):
             self._check_types(f"neighbours[{kind!r}]", neighbours[kind])
         for kind, lstm in zip(self.types, self.aggregators, strict=True):
             table = _joined(neighbours, kind, counts, candidates[0].device)
-            candidates.append(bilstm_mean(lstm, encoded[kind], table, self.backend, check=check))
+            candidates.append(bilstm_mean(cast(nn.LSTM, lstm), encoded[kind], table, self.backend, check=check))
             missing.append(table[:, 0] < 0)
         numbers = [torch.full((n,), self.types.index(kind), device=missing[0].device) for kind, n in counts.items()]
         results = self.attention(torch.stack(candidates), torch.stack(missing), torch.cat(numbers), return_weights)

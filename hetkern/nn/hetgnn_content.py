@@ -34,7 +34,7 @@ class ContentEncoder(nn.Module):
         super().__init__()
         if not widths or min(widths) < 1:
             raise ValueError(f"a node type needs one or more content items of positive width, got widths {widths}")
-        self.widths, self.backend = tuple(widths), backend
+        self.backend = backend
         self.lstm = pooling_lstm(dim)
         self.projections = nn.ModuleList(nn.Identity() if width == dim else nn.Linear(width, dim) for width in widths)
         self.dropout = nn.Dropout(dropout)

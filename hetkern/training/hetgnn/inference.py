@@ -1,6 +1,6 @@
 """Exact HetGNN embeddings, a chunk of nodes at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -50,7 +50,7 @@ def embed_nodes(
     return embeddings, weights
 
 
-def _encoded(model: HetGNN, kind: str, items: list[Tensor], ids: Tensor, chunk: int) -> Tensor:
+def _encoded(model: HetGNN, kind: str, items: Sequence[Tensor], ids: Tensor, chunk: int) -> Tensor:
     """[nodes, dim], of which only the rows `ids` are written."""
     encoded = torch.empty(items[0].shape[0], model.dim, device=items[0].device)
     fetcher, encoder = Fetcher(model.attention.u.device), model.encoders[model.types.index(kind)]

@@ -99,7 +99,7 @@ class HetGNNTask(Task):
         labelled = graph.y or options.target or options.split
         self.labels = choose_labels(graph, options.target, options.split) if labelled else None
         walker = WalkGraph(self.graph, world.device)
-        sampling = {"visits": _VISITS, "restart": 0.5, "seed": seed}
+        sampling: dict[str, Any] = {"visits": _VISITS, "restart": 0.5, "seed": seed}
         self.table = NeighbourTable(walker, restart_neighbours(walker, k=options.neighbours, **sampling))
         self.recipe = ContentRecipe.fit(self.graph, walker, options.dim, options.walks, seed)
         self.home = torch.device("cpu") if host_features or self._crowds_device() else world.device
@@ -125,17 +125,18 @@ class HetGNNTask(Task):
         return self.loader
 
     def size(self, batch: HetGNNBatch) -> int:
-        return sum(map(len, batch.seeds.values())) if batch.triples is None else batch.triples.shape[1]
+        return sum(len(rows) for rows in batch.centres.values()) if batch.triples is None else batch.triples.shape[1]
 
     def loss(self, batch: HetGNNBatch) -> Tensor:
         embeddings = self.model.encoder(batch.content, batch.neighbours, batch.centres, check=False)
-        if self.taught is None:
+        if batch.triples is not None:
             return skipgram_loss(embeddings, batch.triples)
+        assert self.taught and self.model.classifier and batch.seeds
         ids, logits = batch.seeds[self.taught.target], self.model.classifier(embeddings[self.taught.target])
         return losses(logits, self.taught.y[ids]).sum() / max(len(ids), 1)
 
     def validate(self) -> dict[str, Tensor]:
-        if self.taught is None or not len(self.taught.split.val):
+        if not (self.taught and self.model.classifier and len(self.taught.split.val)):
             return {}
         kind, ids = self.taught.target, self.taught.split.val.tensor_split(self.world.size)[self.world.rank]
         embeddings = embed_nodes(self.model.encoder, self.content, self.table, {kind: ids})[0][kind]
