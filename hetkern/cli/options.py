@@ -8,7 +8,7 @@ from typer import Argument, Option
 Data = Annotated[
     Path | None,
     Argument(
-        metavar="[DATA]",
+        metavar="DATA",
         help="A graph: .npz, .toml, or an HGB or OGB folder. [default: a built-in graph]",
         show_default=False,
     ),
