@@ -23,7 +23,7 @@ def project(
         weight: [copies, features, width], with any strides.
         bias: [copies, width].
         dropout: the share of x set to 0; the rest is scaled by 1 / (1 - dropout).
-        backend: "triton" or "torch"; by default the fastest for the tensors' device.
+        backend: "triton", "cpu" or "torch"; by default the fastest for the tensors' device.
 
     Returns:
         [copies, nodes, width], in the weights' dtype or that of autocast.
@@ -35,9 +35,11 @@ def project(
     if isinstance(x, SparseFeatures):
         if torch.compiler.is_compiling():
             return plain.sum_bags(x, weight, bias, mask, by_node=True).to(dtype)
-        return _SumBags.apply(x, weight, bias, mask, True, dense_backend(backend, weight)).to(dtype)
+        name = dense_backend(backend, weight, has_cpp=True)
+        return _SumBags.apply(x, weight, bias, mask, True, name).to(dtype)
     suits = backend == "triton" or dropout > 0 or _slow_in_cublas(x, weight, dtype)
-    name = dense_backend(backend, x, suits and weight.numel() > 0)
+    has_cpp = dropout > 0 and dtype == torch.float32
+    name = dense_backend(backend, x, suits, has_cpp) if weight.numel() else "torch"
     return run("project", name, plain.project, (x, weight, bias), mask, dtype)[0]
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hetkern.graph.sparse_features import SparseFeatures
 from hetkern.ops.project import project
 from tests.ops.dense_cases import assert_matches, each_backend
-from tests.support import assert_near, device_of
+from tests.support import assert_near, device_of, usable
 
 
 def masks(nodes, features, copies, dropout, device):
@@ -43,6 +43,13 @@ def test_many_features_of_few_nodes(backend):
     check(backend, torch.randn(5, 600), 1, 16, 0.5, sparse=False)
 
 
+@pytest.mark.parametrize("backend", usable("cpu"))
+@pytest.mark.parametrize("sparse", [False, True])
+def test_more_rows_than_the_cpu_masks_at_once(monkeypatch, backend, sparse):
+    monkeypatch.setattr("hetkern.ops.cpu.project._ELEMENTS_A_THREAD", 1)
+    check(backend, torch.randn(600, 5), 2, 75, 0.5, sparse)
+
+
 @each_backend
 def test_a_feature_that_every_node_has(backend):
     x = torch.randn(140, 4) * torch.tensor([1.0, 0.0, 1.0, 0.0])
@@ -71,7 +78,8 @@ def test_second_derivatives(backend, sparse):
 @settings(max_examples=20)
 @given(st.integers(0, 9), st.integers(1, 9), st.integers(1, 3), st.sampled_from([0.0, 0.3, 1.0]), st.booleans())
 def test_any_shape(nodes, features, copies, dropout, sparse):
-    check("torch", torch.randn(nodes, features).relu(), copies, 3, dropout, sparse)
+    for backend in usable("cpu", "torch"):
+        check(backend, torch.randn(nodes, features).relu(), copies, 3, dropout, sparse)
 
 
 def test_masks_have_the_rate_and_are_independent():
