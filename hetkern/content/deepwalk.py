@@ -15,9 +15,7 @@ _ENOUGH_WALKS = 1 << 22
 _CPU_BATCH, _GPU_BATCH = 256, 16384
 _STEPS_A_PASS = 64
 _SHARED_NEGATIVES = 18
-_FIRST_NORM = 0.1
-# A node that stands more often than this in a step takes no longer a step for it. Hubs would diverge otherwise.
-_FULL_STEPS = 4
+_FIRST_NORM = 0.3
 
 
 @torch.no_grad()
@@ -29,7 +27,7 @@ def deepwalk(
     length: int = 30,
     window: int = 5,
     negatives: int = 5,
-    lr: float = 0.05,
+    lr: float = 0.5,
     seed: int = 0,
 ) -> Tensor:
     """[walker.size, dim]: vectors that are alike for nodes that meet on walks. A node with no edge gets zeros.
@@ -43,10 +41,10 @@ def deepwalk(
         length: of a walk, in nodes.
         window: the farthest that a context is from its centre. Nearer ones weigh more.
         negatives: their weight, for each context.
-        lr: the first learning rate, which falls linearly to 0.
+        lr: Adagrad's learning rate, which is the length of a vector's first step.
     """
     dim, length = whole_number("dim", dim, 1), whole_number("length", length, 2)
-    if not 0 < lr <= 1:
+    if not 0 < lr <= 10:
         raise ValueError(f"lr must be above 0 and at most 1, got {lr}")
     device, linked = walker.device, walker.degrees() > 0
     nodes = linked.nonzero().flatten()
@@ -57,18 +55,16 @@ def deepwalk(
     pairs = _pair_weights(length, shared, whole_number("window", window, 1), whole_number("negatives", negatives, 1))
     generator = torch.Generator(device).manual_seed(key_of("walk vectors", seed))
     vectors = torch.empty(walker.size, dim, device=device).normal_(0, _FIRST_NORM / dim**0.5, generator=generator)
-    model, draw_negatives = _SkipGram(vectors.mul_(linked[:, None]), pairs.to(device)), NegativeSampler(walker)
+    inner, outer = _Table(vectors.mul_(linked[:, None]), lr), _Table(torch.zeros_like(vectors), lr)
+    pairs, draw_negatives = pairs.to(device), NegativeSampler(walker)
     batch = min(1 + len(nodes) // _STEPS_A_PASS, _CPU_BATCH if device.type == "cpu" else _GPU_BATCH)
-    done = 0
     for nth in range(walks if len(nodes) else 0):
         order = nodes[draws(key_of("walk order", seed, nth), len(nodes), device).argsort()]
-        for starts in order.split(batch * _STEPS_A_PASS):
-            key = key_of("deepwalk", seed, done)
+        for part, starts in enumerate(order.split(batch * _STEPS_A_PASS)):
+            key = key_of("deepwalk", seed, nth, part)
             walked = random_walks(walker, starts, length, key).long()
-            contexts = torch.cat([walked, draw_negatives(walked[:, :shared], key)], 1)
-            for part in contexts.split(batch):
-                model.descend(part, lr * (1 - done / (walks * len(nodes))))
-                done += len(part)
+            for contexts in torch.cat([walked, draw_negatives(walked[:, :shared], key)], 1).split(batch):
+                _step(inner, outer, contexts, pairs)
     return vectors
 
 
@@ -79,28 +75,25 @@ def _pair_weights(length: int, shared: int, window: int, negatives: int) -> Tens
     return torch.cat([near, (near.sum(1, keepdim=True) * negatives / shared).expand(-1, shared)], 1)
 
 
-class _SkipGram:
-    """Gradient descent on the weighted logistic loss of each (place, context or negative) of some walks."""
+class _Table:
+    """Vectors under Adagrad, with one rate for each. Plain descent diverges on a node that stands often in a step."""
 
-    def __init__(self, vectors: Tensor, pair_weights: Tensor) -> None:
-        self.inner, self.outer, self.pair_weights = vectors, torch.zeros_like(vectors), pair_weights
-        self.length, columns = pair_weights.shape
-        self.targets = (torch.arange(columns, device=vectors.device) < self.length).float()
-        self.counts = vectors.new_zeros(len(vectors), dtype=torch.int32)
+    def __init__(self, vectors: Tensor, lr: float) -> None:
+        self.vectors, self.lr, self.squares = vectors, lr, vectors.new_full((len(vectors),), 1e-12)
 
-    def descend(self, contexts: Tensor, lr: float) -> None:
-        """`contexts` is [walks, length + shared]: each walk, then its negatives, with -1 after a dead end."""
-        walks = contexts[:, : self.length]
-        (centres, centre_rates), (others, other_rates) = self._rated(walks, lr), self._rated(contexts, lr)
-        inner, outer = embedding(centres, self.inner), embedding(others, self.outer)
-        pull = torch.sub(self.targets, (inner @ outer.mT).sigmoid_()).mul_(self.pair_weights)
-        pull.mul_((walks >= 0).float()[:, :, None]).mul_((contexts >= 0).float()[:, None])
-        add_rows(self.inner, centres.flatten(), ((pull * centre_rates[:, :, None]) @ outer).flatten(0, 1))
-        add_rows(self.outer, others.flatten(), (pull.mul_(other_rates[:, None]).mT @ inner).flatten(0, 1))
+    def ascend(self, nodes: Tensor, gradients: Tensor) -> None:
+        nodes, gradients = nodes.flatten(), gradients.flatten(0, 1)
+        squares = add_rows(self.squares, nodes, gradients.norm(dim=1).square_()).index_select(0, nodes)
+        add_rows(self.vectors, nodes, gradients.mul_(squares.rsqrt_().mul_(self.lr)[:, None]))
 
-    def _rated(self, nodes: Tensor, lr: float) -> tuple[Tensor, Tensor]:
-        """The nodes with 0 in the place of -1, and the learning rate of each."""
-        rows = nodes.clamp(min=0).flatten()
-        counts = self.counts.index_add_(0, rows, (nodes >= 0).int().flatten()).index_select(0, rows)
-        self.counts.index_fill_(0, rows, 0)
-        return rows.view(nodes.shape), (lr * _FULL_STEPS / counts.clamp(min=_FULL_STEPS)).view(nodes.shape)
+
+def _step(inner: _Table, outer: _Table, contexts: Tensor, pair_weights: Tensor) -> None:
+    """Raises the log-likelihood of `contexts`: [walks, length + shared], each walk and then its negatives."""
+    length, columns = pair_weights.shape
+    present, contexts = (contexts >= 0).float(), contexts.clamp(min=0)
+    centres, others = embedding(contexts[:, :length], inner.vectors), embedding(contexts, outer.vectors)
+    targets = (torch.arange(columns, device=contexts.device) < length).float()
+    pull = torch.sub(targets, (centres @ others.mT).sigmoid_()).mul_(pair_weights)
+    pull.mul_(present[:, :length, None]).mul_(present[:, None])
+    inner.ascend(contexts[:, :length], pull @ others)
+    outer.ascend(contexts, pull.mT @ centres)

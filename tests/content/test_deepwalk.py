@@ -4,7 +4,7 @@ from torch.nn.functional import logsigmoid, normalize
 
 from hetkern import HeteroGraph
 from hetkern.content import deepwalk
-from hetkern.content.deepwalk import _pair_weights, _SkipGram
+from hetkern.content.deepwalk import _pair_weights, _step
 from hetkern.sampling import WalkGraph
 from tests.support import DEVICES, assert_near
 
@@ -35,10 +35,18 @@ def test_a_seed_gives_the_same_bits_and_leaves_torchs_generator_alone(device):
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_a_step_descends_word2vecs_loss():
+class Recorder:
+    def __init__(self):
+        self.vectors, self.gradient = torch.randn(7, 4), torch.zeros(7, 4)
+
+    def ascend(self, nodes, gradients):
+        self.gradient.index_put_((nodes,), gradients, accumulate=True)
+
+
+def test_a_step_follows_the_gradient_of_word2vecs_loss():
     walks, negatives, window, ratio = [[0, 1, 2, 1, 3], [4, 3, -1, -1, -1]], [[5, 0], [2, 5]], 2, 3
-    model = _SkipGram(torch.randn(7, 4), _pair_weights(5, 2, window, ratio))
-    inner, outer = (x.double().requires_grad_() for x in (model.inner, model.outer.normal_()))
+    tables = Recorder(), Recorder()
+    inner, outer = (table.vectors.double().requires_grad_() for table in tables)
     loss = 0
     for walk, drawn in zip(walks, negatives, strict=True):
         for reach in range(1, window + 1):  # word2vec draws one of these for each centre
@@ -47,9 +55,9 @@ def test_a_step_descends_word2vecs_loss():
                     loss -= logsigmoid(inner[centre] @ outer[walk[j]]) * (walk[j] >= 0) / window
                     loss -= ratio * logsigmoid(-outer[drawn] @ inner[centre]).mean() / window
     loss.backward()
-    model.descend(torch.cat([torch.tensor(walks), torch.tensor(negatives)], 1), 0.1)
-    assert_near(model.inner, inner - 0.1 * inner.grad, 1e-6)
-    assert_near(model.outer, outer - 0.1 * outer.grad, 1e-6)
+    _step(*tables, torch.cat([torch.tensor(walks), torch.tensor(negatives)], 1), _pair_weights(5, 2, window, ratio))
+    assert_near(tables[0].gradient, -inner.grad, 1e-6)
+    assert_near(tables[1].gradient, -outer.grad, 1e-6)
 
 
 def test_dead_ends_and_graphs_without_edges():
