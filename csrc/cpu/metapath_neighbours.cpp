@@ -7,7 +7,6 @@
 
 #include "cpu/draws.h"
 #include "cpu/node_index.h"
-#include "cpu/simd.h"
 
 namespace hetkern {
 namespace {
@@ -78,9 +77,7 @@ void sample_group(const Job& job, int64_t first, int count, std::vector<NodeInde
       }
     }
     if (walkers.count == 0) return;
-    with_simd([&](auto) {
-      for (const Hop& hop : job.hops) take_hop(hop, walkers);
-    });
+    for (const Hop& hop : job.hops) take_hop(hop, walkers);
     for (int lane = 0; lane < walkers.count; ++lane) keep(owner[lane], walkers.node[lane]);
   }
 }
