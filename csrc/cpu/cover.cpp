@@ -108,6 +108,7 @@ void cover_fill(std::vector<Tensor> factors, int64_t num_src, int64_t entry_cost
                 Tensor indices, Tensor block_sources) {
   const Sources sources{data<int64_t>(indptr), data<int64_t>(block_ptr), data<int32_t>(indices),
                         data<int32_t>(block_sources)};
+  prefer_huge_pages(indices, block_sources);
   traverse(factors, num_src, entry_cost, 1, sources);
 }
 
