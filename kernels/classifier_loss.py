@@ -139,6 +139,12 @@ def classifier_loss_bwd(
 def _launch(z: Tensor, weight: Tensor, backward: bool) -> tuple[int, dict[str, Any]]:
     classes, width = weight.shape
     rows = 64 if width <= 64 else 32 if width <= 128 else 16
-    shape = {"CLASSES": classes, "W": width, "WP": padded(width), "ROWS": rows, "BLOCK": min(padded(classes), rows)}
+    shape: dict[str, Any] = {
+        "CLASSES": classes,
+        "W": width,
+        "WP": padded(width),
+        "ROWS": rows,
+        "BLOCK": min(padded(classes), rows),
+    }
     shape |= {"PRECISION": precision(z.dtype), "num_warps": 4, "num_stages": 1}
     return programs(cdiv(z.shape[0], rows), z.device, each=4), shape

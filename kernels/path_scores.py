@@ -155,7 +155,9 @@ def _list(wiring: Wiring, tile: int) -> list[int]:
     for side, (read, counts) in enumerate([(wiring.sources, num_src), (wiring.destinations, wiring.num_dst)]):
         for path, place in enumerate(itertools.accumulate(counts[:-1], initial=0)):
             uses[read[path]][side].extend((path, counts[path], place))
-    head, body, first, tiles = [], [], 0, 0
+    head: list[int] = []
+    body: list[int] = []
+    first = tiles = 0
     for size, (as_source, as_destination) in zip(wiring.sizes, uses, strict=True):
         at = 6 * len(uses) + len(body)
         head += first, size, tiles, at, at + len(as_source), at + len(as_source) + len(as_destination)

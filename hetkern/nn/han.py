@@ -257,7 +257,7 @@ def _first(x: Features, count: int) -> Features:
 
 def _path_scores(layer: HANLayer, x: Inputs, adjacencies: Mapping[str, Adjacency]) -> dict[str, PathScores]:
     projected = {kind: layer.project(kind, x[kind]) for kind in layer.touching}
-    found = {}
+    found: dict[str, PathScores] = {}
     for kind, names in layer.into.items():
         scores, messages = [], []
         for name in names:

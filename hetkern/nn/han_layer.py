@@ -99,7 +99,8 @@ class HANLayer(nn.Module):
             adjacencies: by the name of the path.
         """
         graphs, num_dst = self._checked(x, adjacencies)
-        tables, sizes, table_of = [], [], {}
+        tables, table_of = [], {}
+        sizes: list[int] = []
         for (kind, names), projection in zip(self.touching.items(), self.projections, strict=True):
             h = projection(x[kind], self.backend)
             copies, nodes, _ = h.shape

@@ -63,7 +63,7 @@ def _through_twin(op: str, grads: Any, needed: Any, tensors: Any, settings: Any)
     inputs = [x if x is None else x.view_as(x) for x in tensors]
     outputs = getattr(kernels("torch", op), op)(*inputs, *settings)
     total: Any = sum((out * grad).sum() for out, grad in zip(outputs, grads, strict=True))
-    leaves = [x for x, need in zip(inputs, needed, strict=True) if need]
+    leaves: Any = [x for x, need in zip(inputs, needed, strict=True) if need]
     found = iter(torch.autograd.grad(total, leaves, create_graph=True, allow_unused=True))
     return [next(found) if need else None for need in needed]
 

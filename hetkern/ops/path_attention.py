@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 
 from hetkern.graph.adjacency import Adjacency
+from hetkern.graph.handle import handle_of, layout_of
+from hetkern.graph.layout import Layout
 from hetkern.graph.table import TableAdjacency
+from hetkern.graph.traced import TracedAdjacency
 from hetkern.ops.attention import attention
 from hetkern.ops.capture_cache import CaptureCache
 from hetkern.ops.plain.path_scores import stacked
@@ -24,12 +27,12 @@ def path_attention(adjacencies: Sequence[Adjacency], h: Tensor, s_src: Tensor, s
 
     Small graphs run as one, which is kept for as long as all of them live.
     """
-    if len(adjacencies) == 1 or torch.compiler.is_compiling():
-        graphs = adjacencies
-    elif all(isinstance(adjacency, TableAdjacency) for adjacency in adjacencies):  # sampled for this step alone
+    if not any(isinstance(adjacency, TableAdjacency) for adjacency in adjacencies):
+        graphs: Sequence[Adjacency] = [_as_one(run) for run in _runs(adjacencies)]
+    elif len(adjacencies) > 1 and not torch.compiler.is_compiling():  # sampled for this step alone
         graphs = [TableAdjacency.block_diagonal(adjacencies)]
     else:
-        graphs = [_as_one(run) for run in _runs(adjacencies)]
+        graphs = adjacencies
     if len(graphs) == 1:
         return attention(graphs[0], h, s_src, s_dst, **options)
     sources, destinations = [graph.num_src for graph in graphs], [graph.num_dst for graph in graphs]
@@ -41,7 +44,7 @@ def _runs(adjacencies: Sequence[Adjacency]) -> list[list[Adjacency]]:
     runs: list[list[Adjacency]] = []
     room = -1
     for adjacency in adjacencies:
-        size = adjacency.layout.by_dst.indices.shape[0] + adjacency.num_dst
+        size = adjacency.layout.indices.shape[0] + adjacency.num_dst
         if size > room:
             runs.append([])
             room = _MERGED_EDGES
@@ -53,10 +56,28 @@ def _runs(adjacencies: Sequence[Adjacency]) -> list[list[Adjacency]]:
 def _as_one(run: list[Adjacency]) -> Adjacency:
     if len(run) == 1:
         return run[0]
-    # An adjacency never changes, and its entry goes before another object can take its id.
-    key, discard = tuple(map(id, run)), _merged.discard
+    if not torch.compiler.is_compiling():
+        return _merge([part.layout for part in run])
+    size = sum([part.num_src for part in run]), sum([part.num_dst for part in run])
+    return TracedAdjacency(_merge_op([part.handle for part in run]), run[0].device, size)
 
-    def merge() -> tuple[Adjacency, list[Any]]:
-        return Adjacency.block_diagonal(run), [weakref.ref(part, lambda _: discard(key)) for part in run]
 
-    return _merged.get(key, run[0].device, merge)[0]
+def _merge(layouts: list[Layout]) -> Adjacency:
+    # A layout never changes, and its entry goes before another object can take its id.
+    key, discard = tuple(map(id, layouts)), _merged.discard
+
+    def make() -> tuple[Adjacency, list[Any]]:
+        watchers = [weakref.ref(layout, lambda _: discard(key)) for layout in layouts]
+        return Adjacency.block_diagonal([Adjacency(layout) for layout in layouts]), watchers
+
+    return _merged.get(key, layouts[0].device, make)[0]
+
+
+@torch.library.custom_op("hetkern::merged_handle", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+def _merge_op(handles: list[Tensor]) -> Tensor:
+    return handle_of(_merge([layout_of(handle) for handle in handles]).layout)
+
+
+@_merge_op.register_fake
+def _(handles: list[Tensor]) -> Tensor:
+    return torch.empty_like(handles[0])

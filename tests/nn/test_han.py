@@ -209,7 +209,7 @@ def test_autocast(device):
 @pytest.mark.parametrize("device", DEVICES)
 def test_compiles_as_one_graph(device):
     graph = small_graph(device)
-    model = model_of(graph, [ROUND_TRIPS[0], f"{VENUE}-{PAPER}"], dropout=0.0, input_dropout=0.6).train()
+    model = model_of(graph, [ROUND_TRIPS[0], f"{VENUE}-{PAPER}"]).train()
     inputs, results = (*model.prepare(graph), graph.y[PAPER]), []
     for loss in model.loss, torch.compile(model.loss, fullgraph=True, backend="aot_eager"):
         torch.manual_seed(0)
