@@ -40,7 +40,7 @@ struct Sources {
   }
 };
 
-// One thread's way down the tree. It visits places of `order` in rising order.
+// One thread's way down the tree. It visits places of `order` in any order, and neighbouring ones cheaply.
 struct Descent {
   struct Step {
     int32_t node, depth;
@@ -56,7 +56,7 @@ struct Descent {
   void visit(const Product& product, int64_t place, const Output& output) {
     const int32_t row = product.order[place];
     const int32_t* middles = product.middles + product.ptr[row];
-    while (steps.size() > 1 && place >= product.nodes[steps.back().node].last) steps.pop_back();
+    while (steps.size() > 1 && !product.nodes[steps.back().node].holds(place)) steps.pop_back();
     set.shrink_to(steps.back().size);
     for (int32_t id = product.home[place]; id != steps.back().node; id = product.nodes[id].parent)
       to_enter.push_back(id);

@@ -115,13 +115,20 @@ def test_storage_follows_what_the_graph_gains():
 
 @needs_native
 def test_the_result_is_the_same_on_any_number_of_threads():
-    graph, layouts, before = tagged(3000, 300, "popular"), [], torch.get_num_threads()
-    for threads in (1, 3):
+    """With many threads, some take over from others, and so visit the tree out of order."""
+    graph, before = tagged(10_000, 100, "popular"), torch.get_num_threads()
+
+    def built(threads):
         torch.set_num_threads(threads)
-        layouts.append(graph.metapath("paper-tag-paper").layout)
-    torch.set_num_threads(before)
-    one, other = ((layout.indptr, layout.indices, *layout.bicliques) for layout in layouts)
-    assert all(map(torch.equal, one, other))
+        try:
+            layout = graph.metapath("paper-tag-paper").layout
+        finally:
+            torch.set_num_threads(before)
+        return layout.indptr, layout.indices, *layout.bicliques
+
+    alone = built(1)
+    for threads in (2, 3, 8, 8):
+        assert all(map(torch.equal, built(threads), alone))
 
 
 def test_disjoint_cliques_need_no_native_library():
