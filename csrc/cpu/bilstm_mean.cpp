@@ -17,8 +17,15 @@ std::array<Side, 2> sides_of(const Tensor& table, const OptionalTensor& neighbou
                              const Tensor& weights, int64_t slots) {
   const int64_t units = weights.size(2) / 4, width = weights.size(1) - units - 1;
   const auto side = [&](int64_t index) {
-    return Side{index, units, width, side_of(table, index), side_of(weights, index), data<int64_t>(neighbours),
-                data<int64_t>(lengths), lengths.numel(), slots};
+    return Side{index,
+                units,
+                width,
+                side_of(table, index),
+                side_of(weights, index),
+                data<int64_t>(neighbours),
+                data<int64_t>(lengths),
+                lengths.numel(),
+                slots};
   };
   return {side(0), side(1)};
 }
@@ -32,11 +39,11 @@ void bilstm_mean_fwd(Tensor table, OptionalTensor neighbours, Tensor lengths, Te
   const Rows<float> outs[] = {side_of(out, 0), side_of(out, 1)};
   const int64_t tiles = count_tiles(lengths), hidden = out.size(2);
   WorkQueue queue(2 * tiles, 1);
-  queue.run([&](auto lanes) {
+  queue.run([&](auto...) {
     Tile both[] = {Tile(sides[0]), Tile(sides[1])};
     queue.each([&](int64_t item) {
       const int64_t side = item / tiles;
-      both[side].forward<lanes>(item % tiles * kTileRows);
+      both[side].forward(item % tiles * kTileRows);
       both[side].write_means(outs[side], hidden);
     });
   });
@@ -52,30 +59,30 @@ void bilstm_mean_bwd(Tensor table, OptionalTensor neighbours, Tensor lengths, Te
   std::vector<Tile> tiles;
   for (int64_t n = 0; n < count; ++n) tiles.emplace_back(sides[n % 2]);
 
-  for (int64_t first_row = 0; first_row < sides[0].rows; first_row += turn_rows) {
-    const auto run_tiles = [&](int64_t task, auto lanes) {
-      for (int64_t n = task; n < count; n += tasks) {
-        tiles[n].forward<lanes>(first_row + n / 2 * kTileRows);
-        tiles[n].backward<lanes>(side_of(grad, n % 2), hidden, side_of(torch_weights, n % 2), side_of(d_weights, task),
-                                 d_table.has_value());
+  const auto run_tiles = [&](int64_t task, int64_t first_row) {
+    for (int64_t n = task; n < count; n += tasks) {
+      tiles[n].forward(first_row + n / 2 * kTileRows);
+      tiles[n].backward(side_of(grad, n % 2), hidden, side_of(torch_weights, n % 2), side_of(d_weights, task),
+                        d_table.has_value());
+    }
+  };
+  const auto scatter = [&](int64_t task) {
+    const Rows<float> targets[] = {side_of(*d_table, 0), side_of(*d_table, 1)};
+    const bool sides_share = targets[0].first == targets[1].first;
+    for (int64_t n = 0; n < count; ++n)
+      for (int64_t cell = 0; cell < tiles[n].cells(); ++cell) {
+        const int64_t node = tiles[n].node_of(cell);
+        if ((sides_share ? node : 2 * node + n % 2) % tasks == task)
+          Tile::add(targets[n % 2][node], tiles[n].gradient_of(cell), columns);
       }
-    };
-    const auto scatter = [&](int64_t task, auto) {
-      const Rows<float> targets[] = {side_of(*d_table, 0), side_of(*d_table, 1)};
-      const bool sides_share = targets[0].first == targets[1].first;
-      for (int64_t n = 0; n < count; ++n)
-        for (int64_t cell = 0; cell < tiles[n].cells(); ++cell) {
-          const int64_t node = tiles[n].node_of(cell);
-          if ((sides_share ? node : 2 * node + n % 2) % tasks == task)
-            Tile::add(targets[n % 2][node], tiles[n].gradient_of(cell), columns);
-        }
-    };
-    const auto each_task = [&](const auto& body) {
-      parallel_for(0, tasks, 1, [&](int64_t first, int64_t last) {
-        for (int64_t task = first; task < last; ++task) with_simd([&](auto lanes) { body(task, lanes); });
-      });
-    };
-    each_task(run_tiles);
+  };
+  const auto each_task = [&](const auto& body) {
+    parallel_for(0, tasks, 1, [&](int64_t first, int64_t last) {
+      for (int64_t task = first; task < last; ++task) body(task);
+    });
+  };
+  for (int64_t first_row = 0; first_row < sides[0].rows; first_row += turn_rows) {
+    each_task([&](int64_t task) { run_tiles(task, first_row); });
     if (d_table) each_task(scatter);
   }
 }

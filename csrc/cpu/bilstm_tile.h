@@ -24,8 +24,9 @@ struct Side {
 // A cell is one step of one row. With the rows sorted longest first, the cells of a step are a block of them.
 class Tile {
  public:
-  explicit Tile(const Side& side) : side_(side), starts_(side.slots + 1), nodes_(kTileRows * side.slots) {
-    const int64_t cells = kTileRows * side.slots, units = side.units;
+  explicit Tile(const Side& side) : side_(side), starts_(side.slots + 1) {
+    const int64_t cells = std::min(kTileRows, side.rows) * side.slots, units = side.units;
+    nodes_.resize(cells);
     // Strides that are odd multiples of 64 bytes spread a column over all of the cache's sets.
     const auto spread = [](int64_t floats) { return floats | 16; };
     const int64_t strides[] = {spread(4 * units), spread(units + side.width), spread(2 * units)};
@@ -39,7 +40,6 @@ class Tile {
   }
 
   // Runs the rows from `first_row` on, and keeps what `backward` needs.
-  template <int Lanes>
   void forward(int64_t first_row) {
     gather(first_row);
     const int64_t units = side_.units;
@@ -49,7 +49,7 @@ class Tile {
     for (int64_t step = 0; step < steps_; ++step) {
       const int64_t first = starts_[step];
       if (step) multiply(gates_.from(first), as_is(inputs_.from(first)), side_.weights, active(step), 4 * units, units);
-      for (int64_t n = 0; n < active(step); ++n) advance<Lanes>(step, n);
+      for (int64_t n = 0; n < active(step); ++n) advance(step, n);
     }
   }
 
@@ -62,7 +62,6 @@ class Tile {
   }
 
   // Adds to d_weights, and leaves each cell's gradient for `gradient_of`. torch_weights is [4 units, units + width].
-  template <int Lanes>
   void backward(Rows<float> grad, int64_t hidden, Rows<float> torch_weights, Rows<float> d_weights, bool input_grad) {
     const int64_t units = side_.units, width = side_.width;
     std::fill_n(total_[0], 3 * kTileRows * units, 0.f);
@@ -71,7 +70,7 @@ class Tile {
       for (int64_t k = 0; k < hidden; ++k) total_[n][k] = grad[rows_[n]][k] * share;
     }
     for (int64_t step = steps_ - 1; step >= 0; --step) {
-      for (int64_t n = 0; n < active(step); ++n) retreat<Lanes>(step, n);
+      for (int64_t n = 0; n < active(step); ++n) retreat(step, n);
       if (step) multiply(d_h_, as_is(gates_.from(starts_[step])), torch_weights, active(step), units, 4 * units);
     }
     const int64_t later = steps_ ? starts_[1] : 0;  // the first step has h = 0
@@ -95,6 +94,8 @@ class Tile {
   }
 
  private:
+  using Vector = Floats<kLanes>;
+
   struct alignas(64) Line {
     float floats[16];
   };
@@ -125,56 +126,50 @@ class Tile {
     }
   }
 
-  template <typename Vector>
   static HETKERN_INLINE Vector sigmoid(Vector x) {
     return 1.f / (1.f + exponential(minimum(-x, Vector{} + 40.f)));  // the bound keeps products from going denormal
   }
 
-  template <typename Vector>
-  static HETKERN_INLINE Vector tanh(Vector x) {
-    return 2.f * sigmoid(x + x) - 1.f;
-  }
+  static HETKERN_INLINE Vector tanh(Vector x) { return 2.f * sigmoid(x + x) - 1.f; }
 
   // Turns a cell's gate sums into gates, and hands h to the row's next cell.
-  template <int Lanes>
   HETKERN_INLINE void advance(int64_t step, int64_t n) {
     const int64_t units = side_.units, cell = starts_[step] + n;
     float *gates = gates_[cell], *c_and_tanh = cell_[cell], *total = total_[n];
     float* next = n < active(step + 1) ? inputs_[starts_[step + 1] + n] : nullptr;
     const float* before = step ? cell_[starts_[step - 1] + n] : nullptr;
-    for (int64_t k = 0; k < units; k += Lanes) {
+    for (int64_t k = 0; k < units; k += kLanes) {
       float* gate = gates + k;
-      const auto i = sigmoid(load<Lanes>(gate)), f = sigmoid(load<Lanes>(gate + units));
-      const auto g = tanh(load<Lanes>(gate + 2 * units)), o = sigmoid(load<Lanes>(gate + 3 * units));
+      const auto i = sigmoid(load<kLanes>(gate)), f = sigmoid(load<kLanes>(gate + units));
+      const auto g = tanh(load<kLanes>(gate + 2 * units)), o = sigmoid(load<kLanes>(gate + 3 * units));
       store(gate, i), store(gate + units, f), store(gate + 2 * units, g), store(gate + 3 * units, o);
-      store(c_and_tanh + k, before ? f * load<Lanes>(before + k) + i * g : i * g);
+      store(c_and_tanh + k, before ? f * load<kLanes>(before + k) + i * g : i * g);
     }
-    for (int64_t k = 0; k < units; k += Lanes) {  // a loop of its own halves the chain that each turn waits for
-      const auto squashed = tanh(load<Lanes>(c_and_tanh + k)), h = load<Lanes>(gates + 3 * units + k) * squashed;
+    for (int64_t k = 0; k < units; k += kLanes) {  // a loop of its own halves the chain that each turn waits for
+      const auto squashed = tanh(load<kLanes>(c_and_tanh + k)), h = load<kLanes>(gates + 3 * units + k) * squashed;
       store(c_and_tanh + units + k, squashed);
-      store(total + k, load<Lanes>(total + k) + h);
+      store(total + k, load<kLanes>(total + k) + h);
       if (next) store(next + k, h);
     }
   }
 
   // Turns a cell's gates into the gradients of their sums, and clears d_h for the product that follows.
-  template <int Lanes>
   HETKERN_INLINE void retreat(int64_t step, int64_t n) {
     const int64_t units = side_.units, cell = starts_[step] + n;
     const float* before = step ? cell_[starts_[step - 1] + n] : nullptr;
-    for (int64_t k = 0; k < units; k += Lanes) {
+    for (int64_t k = 0; k < units; k += kLanes) {
       float* gate = gates_[cell] + k;
-      const auto i = load<Lanes>(gate), f = load<Lanes>(gate + units);
-      const auto g = load<Lanes>(gate + 2 * units), o = load<Lanes>(gate + 3 * units);
-      const auto squashed = load<Lanes>(cell_[cell] + units + k);
-      const auto d_squashed = (load<Lanes>(total_[n] + k) + load<Lanes>(d_h_[n] + k)) * o;
-      const auto d_c = load<Lanes>(d_c_[n] + k) + d_squashed * (1.f - squashed * squashed);
+      const auto i = load<kLanes>(gate), f = load<kLanes>(gate + units);
+      const auto g = load<kLanes>(gate + 2 * units), o = load<kLanes>(gate + 3 * units);
+      const auto squashed = load<kLanes>(cell_[cell] + units + k);
+      const auto d_squashed = (load<kLanes>(total_[n] + k) + load<kLanes>(d_h_[n] + k)) * o;
+      const auto d_c = load<kLanes>(d_c_[n] + k) + d_squashed * (1.f - squashed * squashed);
       store(gate, d_c * i * g * (1.f - i));
-      store(gate + units, before ? d_c * f * load<Lanes>(before + k) * (1.f - f) : Floats<Lanes>{});
+      store(gate + units, before ? d_c * f * load<kLanes>(before + k) * (1.f - f) : Vector{});
       store(gate + 2 * units, d_c * i * (1.f - g * g));
       store(gate + 3 * units, d_squashed * squashed * (1.f - o));
       store(d_c_[n] + k, d_c * f);
-      store(d_h_[n] + k, Floats<Lanes>{});
+      store(d_h_[n] + k, Vector{});
     }
   }
 
@@ -184,7 +179,7 @@ class Tile {
   std::vector<int64_t> starts_, nodes_;
   std::unique_ptr<Line[]> memory_;
   Rows<float> gates_, inputs_, cell_;  // a row for each cell: its gates; the h it starts from and its x; c and tanh c
-  Rows<float> total_, d_h_, d_c_;      // a row for each row; going backward, total_ is each step's share of the gradient
+  Rows<float> total_, d_h_, d_c_;  // a row for each row; going backward, total_ is each step's share of the gradient
 };
 
 }  // namespace hetkern

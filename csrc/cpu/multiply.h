@@ -30,47 +30,44 @@ struct Strided {
 HETKERN_INLINE Strided as_is(Rows<float> a) { return {a.first, a.stride, 1}; }
 HETKERN_INLINE Strided transposed(Rows<float> a) { return {a.first, 1, a.stride}; }
 
-template <int Lanes, int Height, int Vectors>
+template <int Height, int Vectors>
 HETKERN_INLINE void multiply_block(Rows<float> c, Strided a, Rows<float> b, int64_t depth) {
-  Floats<Lanes> sum[Height][Vectors];
+  Floats<kLanes> sum[Height][Vectors];
 #pragma GCC unroll 32
   for (int n = 0; n < Height * Vectors; ++n)
-    sum[n / Vectors][n % Vectors] = load<Lanes>(c[n / Vectors] + n % Vectors * Lanes);
+    sum[n / Vectors][n % Vectors] = load<kLanes>(c[n / Vectors] + n % Vectors * kLanes);
   int64_t k = 0;
   do {
 #pragma GCC unroll 32
     for (int n = 0; n < Height * Vectors; ++n)
-      sum[n / Vectors][n % Vectors] += a.at(n / Vectors, k) * load<Lanes>(b[k] + n % Vectors * Lanes);
+      sum[n / Vectors][n % Vectors] += a.at(n / Vectors, k) * load<kLanes>(b[k] + n % Vectors * kLanes);
   } while (++k < depth);
 #pragma GCC unroll 32
-  for (int n = 0; n < Height * Vectors; ++n) store(c[n / Vectors] + n % Vectors * Lanes, sum[n / Vectors][n % Vectors]);
+  for (int n = 0; n < Height * Vectors; ++n)
+    store(c[n / Vectors] + n % Vectors * kLanes, sum[n / Vectors][n % Vectors]);
 }
 
-template <int Lanes, int Vectors>
+template <int Vectors>
 HETKERN_INLINE void multiply_panel(Rows<float> c, Strided a, Rows<float> b, int64_t height, int64_t depth) {
   int64_t row = 0;
-  for (; row + 6 <= height; row += 6) multiply_block<Lanes, 6, Vectors>(c.from(row), a.from(row, 0), b, depth);
-  for (; row + 2 <= height; row += 2) multiply_block<Lanes, 2, Vectors>(c.from(row), a.from(row, 0), b, depth);
-  if (row < height) multiply_block<Lanes, 1, Vectors>(c.from(row), a.from(row, 0), b, depth);
+  for (; row + 6 <= height; row += 6) multiply_block<6, Vectors>(c.from(row), a.from(row, 0), b, depth);
+  for (; row + 2 <= height; row += 2) multiply_block<2, Vectors>(c.from(row), a.from(row, 0), b, depth);
+  if (row < height) multiply_block<1, Vectors>(c.from(row), a.from(row, 0), b, depth);
 }
 
 // c [height, width] += a [height, depth] b [depth, width], where width is a multiple of 16.
-// It picks its own vectors and is never inlined, which keeps one copy of the blocks for each instruction set.
-__attribute__((noinline)) inline void multiply(Rows<float> c, Strided a, Rows<float> b, int64_t height, int64_t width,
-                                               int64_t depth) {
-  with_simd([&](auto lanes) {
-    // Six rows of sums fill 24 of AVX-512's 32 registers, or 12 of AVX2's 16. A panel of b stays in the L1 cache.
-    constexpr int kLanes = lanes, kVectors = kLanes / 4, kPanel = kLanes * kVectors;
-    constexpr int64_t kDepth = 4096 / kPanel;
-    for (int64_t k = 0; k < depth; k += kDepth) {
-      const int64_t deep = std::min(kDepth, depth - k);
-      int64_t column = 0;
-      for (; column + kPanel <= width; column += kPanel)
-        multiply_panel<kLanes, kVectors>(c.from(0, column), a.from(0, k), b.from(k, column), height, deep);
-      for (; column < width; column += kLanes)
-        multiply_panel<kLanes, 1>(c.from(0, column), a.from(0, k), b.from(k, column), height, deep);
-    }
-  });
+static void multiply(Rows<float> c, Strided a, Rows<float> b, int64_t height, int64_t width, int64_t depth) {
+  // Six rows of sums fill 24 of AVX-512's 32 registers, or 12 of AVX2's 16. A panel of b stays in the L1 cache.
+  constexpr int kVectors = kLanes / 4, kPanel = kLanes * kVectors;
+  constexpr int64_t kDepth = 4096 / kPanel;
+  for (int64_t k = 0; k < depth; k += kDepth) {
+    const int64_t deep = std::min(kDepth, depth - k);
+    int64_t column = 0;
+    for (; column + kPanel <= width; column += kPanel)
+      multiply_panel<kVectors>(c.from(0, column), a.from(0, k), b.from(k, column), height, deep);
+    for (; column < width; column += kLanes)
+      multiply_panel<1>(c.from(0, column), a.from(0, k), b.from(k, column), height, deep);
+  }
 }
 
 }  // namespace hetkern

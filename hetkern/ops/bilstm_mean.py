@@ -71,6 +71,7 @@ class BiLstmMean(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, neighbours: Tensor | None, weights: Tensor, hidden: int, backend: str | None = None
     ) -> Tensor:
+        _check_packed(x, neighbours, weights, hidden)
         ctx.settings = hidden, _wants_exact(x), backend
         out, saved = _forward(x, neighbours, weights, *ctx.settings, any(ctx.needs_input_grad))
         ctx.save_for_backward(x, neighbours, weights, *saved)
@@ -98,8 +99,6 @@ def _fused(x: Tensor, neighbours: Tensor | None, hidden: int, exact: bool, backe
 def _forward(
     x: Tensor, neighbours: Tensor | None, weights: Tensor, hidden: int, exact: bool, backend: str | None, train: bool
 ) -> tuple[Tensor, list[Tensor]]:
-    check_tensor("weights", weights, (2, "size"), weights.device)
-    _check_inputs(x, neighbours, weights.shape[1] // (4 * hidden) - hidden - 2, weights.device, (weights.dtype,))
     module = _fused(x, neighbours, hidden, exact, backend)
     if module is None:
         return bilstm_mean_plain(x, neighbours, weights, hidden).contiguous(), []
@@ -150,6 +149,16 @@ def _check_lstm(lstm: nn.LSTM) -> None:
     for name, wanted in ("num_layers", 1), ("bidirectional", True), ("proj_size", 0):
         if getattr(lstm, name) != wanted:
             raise ValueError(f"lstm must have {name}={wanted}, got {name}={getattr(lstm, name)}")
+    if lstm._forward_pre_hooks and any(name.endswith(("_orig", "_g")) for name in lstm._parameters):
+        raise ValueError(
+            "lstm recomputes a weight in a hook (prune, weight_norm), which would not run; "
+            "use torch.nn.utils.parametrize instead"
+        )
+
+
+def _check_packed(x: Tensor, neighbours: Tensor | None, weights: Tensor, hidden: int) -> None:
+    _check_inputs(x, neighbours, x.shape[-1], x.device, (weights.dtype,))
+    check_tensor("weights", weights, (2, 4 * hidden * (x.shape[-1] + hidden + 2)), x.device)
 
 
 def _check_inputs(
@@ -168,6 +177,7 @@ def bilstm_mean_op(
     x: Tensor, neighbours: Tensor | None, weights: Tensor, hidden: int, exact: bool, backend: str | None, train: bool
 ) -> list[Tensor]:
     """The output, then with `train` what the backend saves for its backward pass."""
+    _check_packed(x, neighbours, weights, hidden)
     out, saved = _forward(x, neighbours, weights, hidden, exact, backend, train)
     return [out, *saved]
 

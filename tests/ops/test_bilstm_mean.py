@@ -5,6 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.utils import prune
 
 import hetkern
 from hetkern.ops.bilstm_mean import bilstm_mean_op
@@ -159,6 +160,7 @@ def test_a_bad_row_is_refused_or_unchecked_gives_nan(backend, nodes, row, error)
         ({"lstm": nn.LSTM(12, 8)}, ValueError, "bidirectional=True"),
         ({"lstm": make_lstm(12, 8, num_layers=2)}, ValueError, "num_layers=1"),
         ({"lstm": make_lstm(12, 8, proj_size=4)}, ValueError, "proj_size=0"),
+        ({"lstm": prune.identity(make_lstm(12, 8), "weight_hh_l0")}, ValueError, "in a hook"),
         ({"x": torch.zeros(7, 11)}, ValueError, r"x must have shape \[nodes, 12\]"),
         ({"x": torch.zeros(7, 12).half()}, TypeError, "x must have dtype torch.float32"),
         ({"neighbours": None}, ValueError, r"x must have shape \[rows, slots, 12\]"),

@@ -75,11 +75,11 @@ def _prepare(x: Tensor, neighbours: Tensor | None, stacked: Tensor) -> tuple[_Pr
     """The kernels' arguments, the nodes that were projected ahead if any were, and which rows are sound."""
     rows, slots = rows_and_slots(x, neighbours)
     if neighbours is None:
-        lengths, sound = torch.full((rows,), slots), None
+        lengths, sound = x.new_full((rows,), slots, dtype=torch.int64), None
     else:
         lengths, sound = row_lengths(neighbours, len(x))
         longest = max(int(lengths.max()), 1)
-        present = torch.arange(longest) < lengths[:, None]
+        present = torch.arange(longest, device=x.device) < lengths[:, None]
         neighbours, slots = torch.where(present, neighbours[:, :longest].long(), len(x)), longest
         is_used = neighbours.flatten().bincount(minlength=len(x) + 1) > 0
         used = is_used[:-1].nonzero()[:, 0]
