@@ -1,6 +1,9 @@
 """Replays a step from a CUDA graph, which removes the cost of launching its kernels."""
 
-from collections.abc import Callable
+import gc
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -11,36 +14,39 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 class Captured:
     """`step`, run as it is for the first `warmup` calls and from a CUDA graph after them.
 
-    Every call takes effect exactly once, so the results are those of calling `step` itself. Off the GPU it is
-    just called. The step must not wait for the device, and may depend on the host only through its
-    arguments, which are tensors and constants in any nest of tuples, lists and dicts. Each set of shapes and constants
-    gets a graph of its own. A training step sets its gradients to None first.
+    Every call takes effect exactly once, so the results are those of calling `step` itself. Off the GPU it is just
+    called, and so, with a warning, is a step that waits for the GPU. It may depend on the host only through its
+    arguments, which are tensors and constants in any nest of tuples, lists and dicts. Each set of shapes and
+    constants gets a graph of its own. A training step sets its gradients to None first.
 
     What a call returns is overwritten by the next call, also of a step that shares memory with this one.
 
     Args:
+        warmup: at least 1. The first call may wait for the GPU while it fills caches, so only later ones are watched.
         share: a step that never runs at the same time, whose working memory this one reuses.
     """
 
     def __init__(
         self, step: Callable[..., Any], device: torch.device, warmup: int = 2, share: "Captured | None" = None
     ) -> None:
-        self.step, self.device, self.warmup = step, device, warmup
-        self._calls: dict[tuple[Any, ...], int] = {}
-        self._graphs: dict[tuple[Any, ...], tuple[torch.cuda.CUDAGraph, list[Tensor], Any]] = {}
-        if device.type == "cuda":
+        self.step, self.device, self.warmup, self._enabled = step, device, warmup, device.type == "cuda"
+        self._calls: Counter[Hashable] = Counter()
+        self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Tensor], Any]] = {}
+        if self._enabled:
             self._stream: torch.cuda.Stream = share._stream if share else torch.cuda.Stream(device)
             self._pool: Any = share._pool if share else torch.cuda.graph_pool_handle()
 
     def __call__(self, *inputs: Any) -> Any:
-        if self.device.type != "cuda":
+        if not self._enabled:
             return self.step(*inputs)
         leaves, nest = tree_flatten(inputs)
         shapes = nest, *((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves)
         if shapes not in self._graphs:
-            self._calls[shapes] = self._calls.get(shapes, 0) + 1
-            if self._calls[shapes] <= self.warmup:
+            self._calls[shapes] += 1
+            if self._calls[shapes] == 1:
                 return self._warm_up(inputs)
+            if self._calls[shapes] <= self.warmup:
+                return self._rehearse(inputs)
             self._graphs[shapes] = self._capture(inputs)
         graph, held, result = self._graphs[shapes]
         if held:
@@ -57,9 +63,30 @@ class Captured:
         caller.wait_stream(self._stream)
         return result
 
+    def _rehearse(self, inputs: tuple[Any, ...]) -> Any:
+        """Looks for a wait for the GPU. In a capture it would fail, and leave the process unable to go on."""
+        mode = torch.cuda.get_sync_debug_mode()
+        with warnings.catch_warnings(record=True, action="always") as seen:
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                result = self._warm_up(inputs)
+            finally:
+                torch.cuda.set_sync_debug_mode(mode)
+        if waits := [warning for warning in seen or () if "synchronizing CUDA operation" in str(warning.message)]:
+            self._enabled = False
+            place = f"{waits[0].filename}:{waits[0].lineno}"
+            warnings.warn(f"a step waits for the GPU at {place}, so it runs without a CUDA graph", stacklevel=3)
+        return result
+
     def _capture(self, inputs: tuple[Any, ...]) -> tuple[torch.cuda.CUDAGraph, list[Tensor], Any]:
         graph, held = torch.cuda.CUDAGraph(), tree_map_only(Tensor, Tensor.clone, inputs)
-        # "thread_local" lets a loader's thread go on using the GPU meanwhile.
-        with torch.cuda.device(self.device), torch.cuda.graph(graph, self._pool, self._stream, "thread_local"):
-            result = self.step(*held)
+        collecting = gc.isenabled()
+        gc.disable()  # freeing an earlier graph in the middle of a capture would spoil it
+        try:
+            # "thread_local" lets a loader's thread go on using the GPU meanwhile.
+            with torch.cuda.device(self.device), torch.cuda.graph(graph, self._pool, self._stream, "thread_local"):
+                result = self.step(*held)
+        finally:
+            if collecting:
+                gc.enable()
         return graph, [x for x in tree_flatten(held)[0] if isinstance(x, Tensor)], result

@@ -75,7 +75,8 @@ def join(device: str | None = None) -> Iterator[World]:
         yield World(chosen)
         return
     # NCCL refuses ranks that share a GPU.
-    own_gpu = device in (None, "cuda") and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) <= torch.cuda.device_count()
+    local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    own_gpu = chosen.type == "cuda" and local_ranks <= (torch.cuda.device_count() if device in (None, "cuda") else 1)
     dist.init_process_group("cpu:gloo,cuda:nccl" if own_gpu else "gloo")
     try:
         yield World(chosen, dist.get_rank(), dist.get_world_size())

@@ -30,3 +30,11 @@ def test_replays_draw_what_eager_calls_would_without_running_python():
     assert len(calls) == 3
     torch.manual_seed(0)
     assert got == [draw().tolist() for _ in range(8)]
+
+
+@needs_gpu
+def test_a_step_that_waits_for_the_gpu_is_not_captured():
+    total = torch.zeros((), device="cuda")
+    step = Captured(lambda: total.add_(1).item(), total.device)
+    with pytest.warns(UserWarning, match="a step waits for the GPU"):
+        assert [step() for _ in range(5)] == [1, 2, 3, 4, 5]

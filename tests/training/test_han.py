@@ -13,7 +13,7 @@ from hetkern.training.loop import Trainer
 from hetkern.training.run import load_run
 from hetkern.training.task import Settings
 from hetkern.training.world import World, choose_device
-from tests.support import DEVICES, assert_near, needs_gpu
+from tests.support import DEVICES, assert_near, needs_gpu, usable
 from tests.training.tasks import PATHS, assert_same_bits, small_graph
 
 PLANS = {
@@ -88,11 +88,13 @@ def test_resumes_to_the_same_bits(name, device):
 
 
 @needs_gpu
-@pytest.mark.parametrize("dropout_by", ["edge", "source"])
-def test_cuda_graphs_change_no_bit(graph, dropout_by):
-    histories = []
+@pytest.mark.filterwarnings("error:a step waits")
+@pytest.mark.parametrize("backend", usable("triton", "cuda"))
+@pytest.mark.parametrize("plan", [Plan(), Plan(options={"dropout_by": "source"}), Plan(fanout=[5], batch_size=100)])
+def test_cuda_graphs_change_no_bit(graph, plan, backend):
+    plan, histories = dataclasses.replace(plan, backend=backend), []
     for cuda_graphs in False, True:
-        trainer = trainer_on(graph, Plan(options={"dropout_by": dropout_by}), "cuda", epochs=8, cuda_graphs=cuda_graphs)
+        trainer = trainer_on(graph, plan, "cuda", epochs=8, cuda_graphs=cuda_graphs)
         trainer.fit()
         histories.append(trainer.history)
     assert trainer.task.static and histories[0] == histories[1]

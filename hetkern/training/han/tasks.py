@@ -18,6 +18,7 @@ from hetkern.sampling.features import Fetcher
 from hetkern.sampling.han import HANBatch, HANLoader
 from hetkern.sampling.metapath import MetapathSampler
 from hetkern.training.han.inference import finish_share, ids_of, infer, relations_for
+from hetkern.training.han.memory import check_step_fits
 from hetkern.training.han.pieces import Embedded, Piece, embed_share
 from hetkern.training.han.plan import Plan
 from hetkern.training.labels import choose_labels, validation_scores, validation_sums
@@ -94,6 +95,7 @@ class WholeGraph(HANTask):
         self._train_y, self._val_y = self.labels.only(self.labels.split.train), self.labels.y[self.labels.split.val]
         self.static = self.backend != "torch"
         self.static_validation = self.static and len(self._val_y) > 0
+        check_step_fits(self.model, graph.num_nodes, world)
         self._name_paths(adjacency.num_edges for adjacency in self.adjacencies.values())
 
     def loss(self, batch: Any) -> Tensor:
@@ -128,6 +130,7 @@ class SplitGraph(HANTask):
         self._train_y, self._train_count = self.labels.only(train)[own], int(torch.isin(own, train).sum())
         self._val_rows = torch.isin(own, val).nonzero().flatten()
         self._val_y = self.labels.y[own[self._val_rows]]
+        check_step_fits(model, graph.num_nodes, world)
         self._name_paths(world.tally(*(piece.adjacency.num_edges for (piece,) in self._pieces.values())))
 
     def size(self, batch: Any) -> int:
