@@ -14,6 +14,7 @@ from bench.conftest import LINES
 from bench.support import DEVICE, ON_GPU, data_path
 from hetkern.data import synthetic
 from hetkern.training.han import Plan, han_task
+from hetkern.training.han.memory import step_bytes
 from hetkern.training.loop import Trainer
 from hetkern.training.task import Settings
 from hetkern.training.world import World, choose_device
@@ -87,6 +88,16 @@ def test_sampled_epoch_at_mag_size(race):
     trainer = sampled_over_all_papers(MAG_SCALE)
     contenders = {"epoch": one_more_epoch(trainer), "sampling alone": lambda: sum(1 for _ in trainer.task.loader)}
     race(contenders, within_ms=1000 if ON_GPU else None, seconds=0.1)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+@pytest.mark.parametrize("paths", [[PAP, PVP], [PAP, PVP, CITES]], ids=len)
+def test_memory_formula(race, paths, layers):
+    graph = synthetic.mag_like(MAG_SCALE / 5, DEVICE)
+    trainer = trainer_for(graph, Plan(paths, options={"layers": layers, "dropout_by": "source"}), cuda_graphs=False)
+    measured = race({"epoch": one_more_epoch(trainer)}, seconds=0.05)["epoch"].peak_mib
+    formula = step_bytes(trainer.task.model, graph.num_nodes) / 2**20
+    LINES.append(f"  the formula gives {formula:.0f} MiB, {formula / measured:.2f} times the peak")
 
 
 def test_command_on_the_whole_graph_at_mag_size(benchmark, tmp_path):
