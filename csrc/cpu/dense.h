@@ -16,11 +16,12 @@ struct Parts {
 
   int64_t first(int64_t part, int64_t rows) const { return rows * part / count; }
 
-  // Calls work(lanes, part) for each part.
+  // Calls work(part) for each part.
   template <typename Work>
   void run(const Work& work) const {
-    WorkQueue queue(count, 1);
-    queue.run([&](auto lanes) { queue.each([&](int64_t part) { work(lanes, part); }); });
+    parallel_for(0, count, 1, [&](int64_t part, int64_t end) {
+      for (; part < end; ++part) work(part);
+    });
   }
 
   const int64_t count;
@@ -47,14 +48,14 @@ class PartialSums {
 };
 
 // Covers [0, width) with calls of step(lanes, at): whole vectors, then single floats.
-template <int Lanes, typename Step>
+template <int Lanes = kLanes, typename Step>
 HETKERN_INLINE void across(int64_t width, const Step& step) {
   int64_t at = 0;
   for (; at + Lanes <= width; at += Lanes) step(std::integral_constant<int, Lanes>{}, at);
   for (; at < width; ++at) step(std::integral_constant<int, 1>{}, at);
 }
 
-template <int Lanes>
+template <int Lanes = kLanes>
 HETKERN_INLINE void add_scaled(float* to, float scale, const float* from, int64_t width) {
   across<Lanes>(width, [&](auto n, int64_t at) { store(to + at, load<n>(to + at) + scale * load<n>(from + at)); });
 }

@@ -26,14 +26,14 @@ std::vector<Use> uses_of(const Numbers& sizes, const Numbers& sources, const Num
   return uses;
 }
 
-// Calls visit(lanes, part, use, row of h, row of the use's results). A row of h belongs to one part in all its uses.
+// Calls visit(part, use, row of h, row of the use's results). A row of h belongs to one part in all its uses.
 template <typename Visit>
 void each_read(const Parts& parts, const std::vector<Use>& uses, const Visit& visit) {
-  parts.run([&](auto lanes, int64_t part) {
+  parts.run([&](int64_t part) {
     for (const Use& use : uses) {
       const int64_t last = std::min(use.rows, parts.first(part + 1, use.table_rows));
       for (int64_t row = parts.first(part, use.table_rows); row < last; ++row)
-        visit(lanes, part, use, use.table_first + row, use.place + row);
+        visit(part, use, use.table_first + row, use.place + row);
     }
   });
 }
@@ -43,7 +43,8 @@ void path_scores_fwd(Tensor h, Tensor att_src, Tensor att_dst, Numbers sizes, Nu
   const int64_t heads = h.size(1), width = h.size(2), cells = heads * width;
   const float *rows = data<float>(h), *atts[] = {data<float>(att_src), data<float>(att_dst)};
   float *copies = data<float>(h_src), *scores[] = {data<float>(s_src), data<float>(s_dst)};
-  const auto score = [&](auto, int64_t, const Use& use, int64_t row, int64_t place) {
+  prefer_huge_pages(h_src);
+  const auto score = [&](int64_t, const Use& use, int64_t row, int64_t place) {
     const float *own = rows + row * cells, *att = atts[use.side] + use.path * cells;
     for (int64_t head = 0; head < heads; ++head)
       scores[use.side][place * heads + head] = dot(own + head * width, att + head * width, width);
@@ -61,14 +62,14 @@ void path_scores_bwd(Tensor h, Tensor att_src, Tensor att_dst, Numbers sizes, Nu
   float* d_rows = data<float>(d_h);
   const Parts parts(d_s_src.size(0));
   PartialSums d_atts(parts, 2 * paths * cells);
-  const auto spread = [&](auto, int64_t part, const Use& use, int64_t row, int64_t place) {
+  const auto spread = [&](int64_t part, const Use& use, int64_t row, int64_t place) {
     float *d_row = d_rows + row * cells, *own_d_att = d_atts.of(part) + (use.side * paths + use.path) * cells;
     for (int64_t head = 0, at = 0; head < heads; ++head, at += width) {
       const float d_score = d_scores[use.side][place * heads + head];
       add_scaled<8>(d_row + at, d_score, atts[use.side] + use.path * cells + at, width);
       add_scaled<8>(own_d_att + at, d_score, rows + row * cells + at, width);
     }
-    if (use.side == 0) add_scaled<8>(d_row, 1.f, d_copies + place * cells, cells);
+    if (use.side == 0) add_scaled(d_row, 1.f, d_copies + place * cells, cells);
   };
   each_read(parts, uses_of(sizes, sources, destinations, num_dst), spread);
   d_atts.write_totals(data<float>(d_att));

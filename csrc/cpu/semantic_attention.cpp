@@ -15,15 +15,15 @@ struct Row {
   bool is_first_path;
 };
 
-// Calls visit(lanes, row) for each row of the messages. A node's rows all belong to one part.
+// Calls visit(row) for each row of the messages. A node's rows all belong to one part.
 template <typename Visit>
 void each_row(const Parts& parts, const Numbers& groups, const Visit& visit) {
-  parts.run([&](auto lanes, int64_t part) {
+  parts.run([&](int64_t part) {
     int64_t path = 0, message = 0, node = 0;
     for (size_t group = 0; group < groups.size(); group += 2) {
       const int64_t nodes = groups[group + 1], first = parts.first(part, nodes), last = parts.first(part + 1, nodes);
       for (int64_t nth = 0; nth < groups[group]; ++nth, ++path, message += nodes)
-        for (int64_t at = first; at < last; ++at) visit(lanes, Row{part, path, message + at, node + at, nth == 0});
+        for (int64_t at = first; at < last; ++at) visit(Row{part, path, message + at, node + at, nth == 0});
       node += nodes;
     }
   });
@@ -54,8 +54,9 @@ void semantic_activate(Numbers groups, Tensor messages, OptionalTensor bias, int
   const int64_t width = z.size(1);
   const float *from = data<float>(messages), *biases = data<float>(bias);
   float* to = data<float>(z);
-  each_row(Parts(z.size(0)), groups, [&](auto lanes, Row row) {
-    across<lanes>(width, [&](auto n, int64_t at) {
+  prefer_huge_pages(z);
+  each_row(Parts(z.size(0)), groups, [&](Row row) {
+    across(width, [&](auto n, int64_t at) {
       const Floats<n> zero{};
       Floats<n> x = load<n>(from + row.message * width + at);
       if (biases) x += load<n>(biases + row.path * width + at);
@@ -72,9 +73,9 @@ void semantic_weigh(Numbers groups, Tensor hidden, Tensor query, Tensor means, T
   float *cells = data<float>(hidden), *mean = data<float>(means), *weights = data<float>(beta);
   const Parts parts(hidden.size(0));
   PartialSums sums(parts, means.numel());
-  each_row(parts, groups, [&](auto lanes, Row row) {
+  each_row(parts, groups, [&](Row row) {
     float *own = cells + row.message * width, *total = sums.of(row.part) + row.path * width;
-    across<lanes>(width, [&](auto n, int64_t at) {
+    across(width, [&](auto n, int64_t at) {
       const Floats<n> x = tanh_of<n>(load<n>(own + at));
       store(own + at, x);
       store(total + at, load<n>(total + at) + x);
@@ -95,9 +96,10 @@ void semantic_combine(Numbers groups, Tensor z, Tensor beta, Tensor out) {
   const int64_t width = z.size(1);
   const float *from = data<float>(z), *weights = data<float>(beta);
   float* to = data<float>(out);
-  each_row(Parts(z.size(0)), groups, [&](auto lanes, Row row) {
+  prefer_huge_pages(out);
+  each_row(Parts(z.size(0)), groups, [&](Row row) {
     if (row.is_first_path) std::fill_n(to + row.node * width, width, 0.f);
-    add_scaled<lanes>(to + row.node * width, weights[row.path], from + row.message * width, width);
+    add_scaled(to + row.node * width, weights[row.path], from + row.message * width, width);
   });
 }
 
@@ -107,7 +109,7 @@ void semantic_combine_bwd(Numbers groups, Tensor grad, Tensor z, Tensor d_beta) 
   const float *grads = data<float>(grad), *rows = data<float>(z);
   const Parts parts(z.size(0));
   PartialSums sums(parts, d_beta.numel());
-  each_row(parts, groups, [&](auto, Row row) {
+  each_row(parts, groups, [&](Row row) {
     sums.of(row.part)[row.path] += dot(grads + row.node * width, rows + row.message * width, width);
   });
   sums.write_totals(data<float>(d_beta));
@@ -118,6 +120,7 @@ void semantic_weigh_bwd(Numbers groups, Tensor hidden, Tensor query, Tensor beta
   const int64_t width = hidden.size(1);
   const float *cells = data<float>(hidden), *q = data<float>(query), *weights = data<float>(beta);
   float *d_score = data<float>(d_beta), *to = data<float>(d_hidden);
+  prefer_huge_pages(d_hidden);
   std::vector<float> each_node(beta.numel());
   each_group(groups, [&](int64_t first, int64_t end, float share) {
     const float expected = dot(weights + first, d_score + first, end - first);
@@ -126,8 +129,8 @@ void semantic_weigh_bwd(Numbers groups, Tensor hidden, Tensor query, Tensor beta
       each_node[path] = d_score[path] * share;
     }
   });
-  each_row(Parts(hidden.size(0)), groups, [&](auto lanes, Row row) {
-    across<lanes>(width, [&](auto n, int64_t at) {
+  each_row(Parts(hidden.size(0)), groups, [&](Row row) {
+    across(width, [&](auto n, int64_t at) {
       const Floats<n> x = load<n>(cells + row.message * width + at);
       store(to + row.message * width + at, each_node[row.path] * load<n>(q + at) * (1.f - x * x));
     });
@@ -142,16 +145,16 @@ void semantic_activate_bwd(Numbers groups, Tensor grad, Tensor z, Tensor beta, i
   float* to = data<float>(d_z);
   const Parts parts(z.size(0));
   PartialSums sums(parts, bias_size);
-  each_row(parts, groups, [&](auto lanes, Row row) {
+  each_row(parts, groups, [&](Row row) {
     float* own = to + row.message * width;
-    across<lanes>(width, [&](auto n, int64_t at) {
+    across(width, [&](auto n, int64_t at) {
       const Floats<n> x = load<n>(rows + row.message * width + at), zero{};
       Floats<n> d = load<n>(own + at) + weights[row.path] * load<n>(grads + row.node * width + at);
       if (activation == kRelu) d = x <= zero ? zero : d;
       if (activation == kElu) d *= minimum(x, zero) + 1.f;
       store(own + at, d);
     });
-    if (bias_size) add_scaled<lanes>(sums.of(row.part) + row.path * width, 1.f, own, width);
+    if (bias_size) add_scaled(sums.of(row.part) + row.path * width, 1.f, own, width);
   });
   sums.write_totals(data<float>(d_bias));
 }
