@@ -44,6 +44,7 @@ def restart_walks_kernel(
     bounds: tl.tensor,
     caps: tl.tensor,
     starts: tl.tensor,
+    streams: tl.tensor,
     visited: tl.tensor,
     rows: tl.int64,
     types: tl.int32,
@@ -62,7 +63,7 @@ def restart_walks_kernel(
     room = tl.load(caps + kind, mask=kind < types, other=0) + tl.zeros([TYPES, WALKERS], tl.int32)
     start = tl.load(starts + row, mask=row < rows, other=0)
     start_first, start_degree = neighbour_range(indptr, start, row < rows)
-    keys, node = draw(unsigned(key), start), start
+    keys, node = draw(unsigned(key), tl.load(streams + row, mask=row < rows, other=0)), start
     recorded = tl.where(start_degree > 0, 0, visits)
     move = 0
     while (move < max_moves) & (tl.min(recorded) < visits):
@@ -130,6 +131,7 @@ def restart_walks(
     bounds: Tensor,
     caps: Tensor,
     starts: Tensor,
+    streams: Tensor,
     visits: int,
     max_moves: int,
     threshold: int,
@@ -139,7 +141,7 @@ def restart_walks(
     visited = starts.new_full((rows, visits), -1)
     with torch.cuda.device_of(starts):
         restart_walks_kernel[triton.cdiv(rows, WALKERS),](
-            *(indptr, indices, bounds, caps, starts, visited),
+            *(indptr, indices, bounds, caps, starts, streams, visited),
             rows=rows,
             types=types,
             visits=visits,

@@ -85,11 +85,12 @@ struct Walker {
   int32_t start, node, wanted;
 };
 
-void restart_walks(Tensor indptr, Tensor indices, Tensor bounds, Tensor caps, Tensor starts, int64_t max_moves,
-                   int64_t threshold, int64_t key, Tensor out) {
+void restart_walks(Tensor indptr, Tensor indices, Tensor bounds, Tensor caps, Tensor starts, Tensor streams,
+                   int64_t max_moves, int64_t threshold, int64_t key, Tensor out) {
   const Graph graph{data<int64_t>(indptr), data<int32_t>(indices)};
   const Types types(bounds);
-  const int32_t visits = out.size(1), *cap = data<int32_t>(caps), *start = data<int32_t>(starts);
+  const int32_t visits = out.size(1), *cap = data<int32_t>(caps);
+  const int32_t *start = data<int32_t>(starts), *stream = data<int32_t>(streams);
   int32_t* visited = data<int32_t>(out);
   for_groups(starts.numel(), [=](int64_t first, int count) {
     std::fill_n(visited + first * visits, count * visits, -1);
@@ -99,7 +100,7 @@ void restart_walks(Tensor indptr, Tensor indices, Tensor bounds, Tensor caps, Te
       if (graph.is_dead_end(start[row])) continue;
       int32_t* room = rooms.data() + (row - first) * types.count;
       std::copy_n(cap, types.count, room);
-      const uint64_t own_key = draw(key, start[row]);
+      const uint64_t own_key = draw(key, stream[row]);
       *end++ = {own_key, draw(own_key, 0), nullptr, room, visited + row * visits, start[row], start[row], visits};
     }
     for (int64_t move = 0; move < max_moves && end > walkers; ++move) {
@@ -162,7 +163,8 @@ void most_visited(Tensor visited, Tensor bounds, Tensor columns, Tensor table) {
 STABLE_TORCH_LIBRARY_FRAGMENT(hetkern_cpu, m) {
   m.def("uniform_walks(Tensor indptr, Tensor indices, Tensor starts, int key, Tensor(a!) out) -> ()");
   m.def(
-      "restart_walks(Tensor indptr, Tensor indices, Tensor bounds, Tensor caps, Tensor starts, int max_moves, "
+      "restart_walks(Tensor indptr, Tensor indices, Tensor bounds, Tensor caps, Tensor starts, Tensor streams, int "
+      "max_moves, "
       "int threshold, int key, Tensor(a!) out) -> ()");
   m.def("most_visited(Tensor visited, Tensor bounds, Tensor columns, Tensor(a!) table) -> ()");
 }

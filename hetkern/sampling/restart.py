@@ -3,11 +3,13 @@
 import itertools
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from hetkern.graph.indexing import MAX_NODES
 from hetkern.ops.checks import check_probability
 from hetkern.ops.plain.draws import below, draw, key_of
 from hetkern.sampling.checks import Ids, check_type, kernels_for, node_ids, whole_number
@@ -30,6 +32,7 @@ def restart_visits(
     restart: float = 0.5,
     max_moves: int | None = None,
     seed: int = 0,
+    streams: Ids | None = None,
     backend: str | None = None,
 ) -> Tensor:
     """int32 [starts, visits]: the global ids that each start's walk records, in order, then -1.
@@ -42,8 +45,11 @@ def restart_visits(
         visits: the walk ends when it has recorded this many.
         caps: the most visits to record of each type. Past its cap the walker moves on unrecorded.
         max_moves: the walk also ends after this many moves; by default ten for each visit.
+        streams: for each start, which of the seed's random streams it draws from; by default its id. With these a
+            node keeps its walk in a graph that numbers it otherwise.
     """
     starts = node_ids("starts", starts, walker.size, walker.device).int()
+    streams = _streams(streams, starts).int()
     visits = whole_number("visits", visits, 1, MAX_VISITS)
     max_moves = 10 * visits if max_moves is None else whole_number("max_moves", max_moves, 1, MAX_MOVES)
     check_probability("restart", restart)
@@ -54,7 +60,7 @@ def restart_visits(
         return starts.new_full((len(starts), visits), -1)
     graph = walker.indptr, walker.indices, walker.bounds
     room, threshold = starts.new_tensor(list(caps.values())), round(restart * 2**32)
-    visited = ops.restart_walks(*graph, room, starts, possible, max_moves, threshold, key)
+    visited = ops.restart_walks(*graph, room, starts, streams, possible, max_moves, threshold, key)
     return visited if possible == visits else torch.nn.functional.pad(visited, (0, visits - possible), value=-1)
 
 
@@ -69,6 +75,7 @@ def restart_neighbours(
     max_moves: int | None = None,
     repeats: bool = False,
     seed: int = 0,
+    streams: Ids | None = None,
     backend: str | None = None,
 ) -> dict[str, Tensor]:
     """For each type, int32 [starts, k]: its nodes that each start's walk visits most, numbered within the type.
@@ -92,19 +99,28 @@ def restart_neighbours(
     if starts is None:
         starts = torch.arange(walker.size, device=walker.device)
     starts = node_ids("starts", starts, walker.size, walker.device)
+    streams = _streams(streams, starts)
     columns = walker.bounds.new_tensor(list(itertools.accumulate(k.values(), initial=0)))
     table = columns.new_empty(len(starts), sum(k.values()))
     ops, rows = kernels_for("walks", backend, walker.device), (_CPU_CHUNK if table.is_cpu else _GPU_CHUNK) // visits
-    for chunk, part in zip(starts.split(rows), table.split(rows), strict=True):
-        visited = restart_visits(
-            walker, chunk, visits=visits, caps=caps, restart=restart, max_moves=max_moves, seed=seed, backend=backend
-        )
+    walk = partial(restart_visits, visits=visits, caps=caps, restart=restart, max_moves=max_moves, seed=seed)
+    for chunk, own, part in zip(starts.split(rows), streams.split(rows), table.split(rows), strict=True):
+        visited = walk(walker, chunk, streams=own, backend=backend)
         if part.numel():
             ops.most_visited(visited, walker.bounds, columns, part)
     tables = {kind: own.contiguous() for kind, own in zip(k, table.split(list(k.values()), 1), strict=True) if k[kind]}
     if repeats:
-        return {kind: _repeated(own, draw(key_of(f"repeats {kind}", seed), starts)) for kind, own in tables.items()}
+        return {kind: _repeated(own, draw(key_of(f"repeats {kind}", seed), streams)) for kind, own in tables.items()}
     return tables
+
+
+def _streams(streams: Ids | None, starts: Tensor) -> Tensor:
+    if streams is None:
+        return starts
+    streams = node_ids("streams", streams, MAX_NODES, starts.device)
+    if len(streams) != len(starts):
+        raise ValueError(f"streams must have a number for each of the {len(starts)} starts, got {len(streams)}")
+    return streams
 
 
 def _per_type(name: str, given: PerType | str, defaults: dict[str, int]) -> dict[str, int]:

@@ -16,13 +16,15 @@ def restart_walks(
     bounds: Tensor,
     caps: Tensor,
     starts: Tensor,
+    streams: Tensor,
     visits: int,
     max_moves: int,
     threshold: int,
     key: int,
 ) -> Tensor:
     visited = starts.new_empty(len(starts), visits)
-    torch.ops.hetkern_cpu.restart_walks(indptr, indices, bounds, caps, starts, max_moves, threshold, key, visited)
+    graph = indptr, indices, bounds
+    torch.ops.hetkern_cpu.restart_walks(*graph, caps, starts, streams, max_moves, threshold, key, visited)
     return visited
 
 

@@ -26,6 +26,7 @@ def restart_walks(
     bounds: Tensor,
     caps: Tensor,
     starts: Tensor,
+    streams: Tensor,
     visits: int,
     max_moves: int,
     threshold: int,
@@ -37,7 +38,7 @@ def restart_walks(
     """
     visited = starts.new_full((len(starts), visits), -1)
     room, recorded = caps.repeat(len(starts), 1), torch.zeros_like(starts)
-    keys, node = draw(key, starts), starts
+    keys, node = draw(key, streams), starts
     walking = indptr[starts + 1] > indptr[starts]
     for move in torch.arange(max_moves, device=starts.device):
         if not walking.any():
