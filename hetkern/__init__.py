@@ -15,7 +15,11 @@ from hetkern.ops.bilstm_mean import bilstm_mean
 
 if TYPE_CHECKING:
     from hetkern import pyg as pyg
+    from hetkern.prediction import embed as embed
+    from hetkern.prediction import explain as explain
+    from hetkern.prediction import predict as predict
     from hetkern.pyg import accelerate as accelerate
+    from hetkern.training.run import load_run as load_run
 
 __all__ = [
     "Adjacency",
@@ -33,10 +37,19 @@ __all__ = [
     "sampling",
 ]
 
+# PyG is optional, and both it and pandas are slow to import.
+_ON_FIRST_USE = {
+    "pyg": "pyg",
+    "accelerate": "pyg",
+    "predict": "prediction",
+    "embed": "prediction",
+    "explain": "prediction",
+    "load_run": "training.run",
+}
+
 
 def __getattr__(name: str) -> Any:
-    """`pyg` and `accelerate` load on first use, since PyG is optional and slow to import."""
-    if name not in ("pyg", "accelerate"):
+    if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'hetkern' has no attribute {name!r}")
-    module = importlib.import_module("hetkern.pyg")
-    return module if name == "pyg" else module.accelerate
+    module = importlib.import_module(f"hetkern.{_ON_FIRST_USE[name]}")
+    return module if name == "pyg" else getattr(module, name)

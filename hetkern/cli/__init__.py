@@ -10,7 +10,9 @@ from hetkern.cli.bench import bench
 from hetkern.cli.convert import convert
 from hetkern.cli.doctor import doctor
 from hetkern.cli.errors import explain_error
+from hetkern.cli.explain import explain
 from hetkern.cli.inspect import inspect
+from hetkern.cli.predict import embed, predict
 from hetkern.cli.train_han import train_han
 from hetkern.cli.train_hetgnn import train_hetgnn
 
@@ -26,6 +28,9 @@ train = typer.Typer(help="Train a model and save the run in a folder.", **_PLAIN
 app.add_typer(train, name="train")
 train.command("han")(train_han)
 train.command("hetgnn")(train_hetgnn)
+app.command("predict")(predict)
+app.command("embed")(embed)
+app.command("explain")(explain)
 app.command("convert")(convert)
 app.command("inspect")(inspect)
 app.command("bench")(bench)

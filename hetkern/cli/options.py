@@ -28,3 +28,5 @@ Out = Annotated[Path | None, Option(metavar="DIR", help="The run's folder. [defa
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run in --out.")]
 Resume = Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out, with the same options.")]
 CheckpointSeconds = Annotated[float, Option(metavar="SECONDS", help="The time between checkpoints.")]
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="The folder that `hetkern train` saved.")]
+OverwriteFile = Annotated[bool, Option("--overwrite", help="Replace the file --out if it exists.")]

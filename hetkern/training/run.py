@@ -10,10 +10,12 @@ from typing import Any
 
 import safetensors.torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from hetkern.data import load
 from hetkern.graph.hetero import HeteroGraph
 from hetkern.training.checkpoint import on_host
+from hetkern.training.labels import Labels, choose_labels
 
 VERSION = 1
 FORMAT = "hetkern-run"
@@ -48,6 +50,16 @@ class Run:
     extras: dict[str, Tensor]
     history: list[dict[str, float]]
     metrics: dict[str, Any]
+
+    @property
+    def labels(self) -> Labels | None:
+        """The type, labels and split that the classifier learned from. None for a run without one."""
+        target = (self.config["model"] if self.model == "han" else self.config).get("target")
+        return None if target is None else choose_labels(self.nodes, target, self.config["split"])
+
+    def classify(self, embeddings: Tensor) -> Tensor:
+        """The logits [nodes, classes] of embeddings of the labelled type."""
+        return linear(embeddings, *(self.weights[f"classifier.{name}"].to(embeddings) for name in ("weight", "bias")))
 
     def write(self, folder: Path) -> dict[str, Any]:
         """Writes `FILES`, and returns the rest as entries for the manifest."""

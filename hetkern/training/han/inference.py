@@ -60,7 +60,7 @@ def infer(
         report: takes a line of progress for each piece of a path that is too large to be built whole.
     """
     world = world or World(next(model.parameters()).device)
-    model.eval()
+    check_inputs(model.eval(), graph)
     x = {kind: _Again(partial(_inputs, model, graph, kind, known or {}, chunk, world)) for kind in input_types(model)}
     relations = relations_for(model, graph, world.device)
     if fanout is None:
@@ -76,6 +76,15 @@ def finish_share(model: HAN, share: Embedded, num_nodes: Mapping[str, int], worl
     for layer, weights in zip(model.layers, share.weights, strict=True):
         layer.semantic.store({kind: torch.stack([weights[n] for n in names]) for kind, names in layer.into.items()})
     return share._replace(embeddings={kind: world.gather(z, num_nodes[kind]) for kind, z in share.embeddings.items()})
+
+
+def check_inputs(model: HAN, graph: HeteroGraph) -> None:
+    for kind in input_types(model):
+        if kind not in graph.num_nodes:
+            raise ValueError(f"the model needs the node type {kind!r}, but the graph has {list(graph.num_nodes)}")
+    for kind, wanted in model.features.items():
+        if (width := graph.x[kind].shape[1] if kind in graph.x else 0) != wanted:
+            raise ValueError(f"the model takes {wanted} features of {kind!r}, but the graph has {width}")
 
 
 def input_types(model: HAN) -> list[str]:
@@ -113,10 +122,6 @@ def _runs(rows: range, length: int) -> list[range]:
 def _inputs(
     model: HAN, graph: HeteroGraph, kind: str, known: Mapping[str, Tensor], chunk: int, world: World
 ) -> Iterator[Tensor]:
-    if kind in model.features:
-        width = graph.x[kind].shape[1] if kind in graph.x else 0
-        if width != model.features[kind]:
-            raise ValueError(f"the model takes {model.features[kind]} features of {kind!r}, but the graph has {width}")
     for rows in _runs(world.share(graph.num_nodes[kind]), chunk):
         ids = ids_of(rows, world.device)
         if kind in model.features:

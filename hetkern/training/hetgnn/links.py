@@ -47,6 +47,11 @@ def split_edges(
     return dataclasses.replace(graph, edges=edges) if tests else graph, held
 
 
+def held_out_key(relation: Relation) -> str:
+    """The name of a relation's held-out pairs among a run's extras."""
+    return f"held_out.{'/'.join(relation)}"
+
+
 def held_out_scores(sources: Tensor, ends: Tensor, held: HeldOut, same_type: bool, seed: int) -> dict[str, float]:
     """Link prediction against pairs with another end drawn uniformly, and recommendation of the top 10."""
     generator, linked = torch.Generator().manual_seed(seed), _keys(torch.cat(held, 1))

@@ -19,9 +19,9 @@ from hetkern.sampling import HetGNNBatch, HetGNNLoader, NeighbourTable, SkipGram
 from hetkern.sampling.checks import whole_number
 from hetkern.training.hetgnn.academic import academic_scores, side_by_side, with_test_period
 from hetkern.training.hetgnn.inference import embed_nodes
-from hetkern.training.hetgnn.links import link_metrics, split_edges
+from hetkern.training.hetgnn.links import held_out_key, link_metrics, split_edges
 from hetkern.training.hetgnn.logistic import fit_logistic
-from hetkern.training.hetgnn.stored import Network
+from hetkern.training.hetgnn.stored import OWN_CONTENT, Network
 from hetkern.training.labels import choose_labels, validation_scores, validation_sums
 from hetkern.training.metrics import classifier_scores, embedding_scores, losses
 from hetkern.training.task import Outcome, Task
@@ -146,7 +146,7 @@ class HetGNNTask(Task):
     def finish(self) -> Outcome:
         if self.world.rank:
             return Outcome({}, {})
-        embeddings = embed_nodes(self.model.encoder, self.content, self.table)[0]
+        embeddings, weights = embed_nodes(self.model.encoder, self.content, self.table)
         walks = {kind: items[0] for kind, items in self.content.items()}
         metrics, baseline = self._scores(embeddings, self.model.classifier), self._scores(walks)
         if self.labels and len(test := self.labels.split.test):
@@ -155,7 +155,11 @@ class HetGNNTask(Task):
             metrics["walk_vectors"] = baseline
         if self.academic:
             metrics["academic"] = self._academic_scores(self.academic, embeddings, walks)
-        return Outcome(metrics, embeddings, self.recipe.tensors())
+        parts = OWN_CONTENT, *self.model.encoder.types
+        means = {kind: own.mean(0).tolist() for kind, own in weights.items() if len(own)}
+        metrics["type_weights"] = {kind: dict(zip(parts, own, strict=True)) for kind, own in means.items()}
+        held = {held_out_key(relation): own.test for relation, own in self.held_out.items() if self.options.hold_out}
+        return Outcome(metrics, embeddings, self.recipe.tensors() | held)
 
     def _crowds_device(self) -> bool:
         if self.world.device.type != "cuda":

@@ -1,0 +1,35 @@
+"""From the arguments that users give to a run and a model on a graph."""
+
+from os import PathLike
+from pathlib import Path
+
+from hetkern.data import load, synthetic
+from hetkern.graph.hetero import HeteroGraph
+from hetkern.prediction.applied import Applied, Report
+from hetkern.prediction.han import AppliedHAN
+from hetkern.prediction.hetgnn import AppliedHetGNN
+from hetkern.training.run import Run, load_run
+from hetkern.training.world import choose_device
+
+RunLike = Run | str | PathLike[str]
+DataLike = HeteroGraph | str | PathLike[str] | None
+_MODELS: dict[str, type[AppliedHAN | AppliedHetGNN]] = {"han": AppliedHAN, "hetgnn": AppliedHetGNN}
+
+
+def open_run(run: RunLike) -> Run:
+    return run if isinstance(run, Run) else load_run(run)
+
+
+def apply(run: Run, data: DataLike, device: str | None, mmap: bool = False, report: Report = None) -> Applied:
+    """The run's model on `data`, or else on the data that it was trained on."""
+    chosen, encoders = choose_device(device), run.nodes.encoders
+    if run.model not in _MODELS:
+        raise ValueError(f"the run must be of {' or '.join(_MODELS)}, got one of {run.model}")
+    if data is None and run.data is not None and not Path(run.data).exists():
+        raise FileNotFoundError(f"the run's data is no longer at {run.data}; give its new place as DATA")
+    data = run.data if data is None else data
+    if not isinstance(data, HeteroGraph):
+        data = synthetic.academic() if data is None else load(data, encoders, mmap)
+    if encoders and data.encoders and data.encoders != encoders:
+        raise ValueError("the graph's features were fitted to other data; read it with encoders=run.nodes.encoders")
+    return _MODELS[run.model](run, data.to("cpu"), chosen, report)
