@@ -9,6 +9,7 @@ import torch
 import hetkern
 from bench.conftest import LINES
 from bench.support import DEVICE, ON_GPU, data_path
+from hetkern.cli.train_hetgnn import DEFAULT_EPOCHS
 from hetkern.content import deepwalk
 from hetkern.data import synthetic
 from hetkern.data.academic import read_tasks
@@ -89,13 +90,13 @@ def test_deepwalk_and_inference_on_the_academic_graph(race):
     race({"DeepWalk": lambda: deepwalk(task.table.walker)}, within_ms=3000 if ON_GPU else 30_000, seconds=0.05)
 
 
-def mean_metrics(graph, options, settings=None, academic=None):
-    """Trains as the command does, and returns a function that reads a metric's mean over the seeds."""
+def mean_metrics(graph, options, academic=None):
+    """Trains as the command does, and returns each metric's mean over the seeds."""
     runs = []
     for seed in SEEDS:
         torch.manual_seed(seed)
         task = HetGNNTask(graph, WORLD, options, seed, academic=academic)
-        Trainer(task, settings or Settings(10, 0.001, 0.0), WORLD).fit()
+        Trainer(task, Settings(DEFAULT_EPOCHS[options.loss], 0.001, 0.0, patience=20), WORLD).fit()
         with torch.no_grad():
             runs.append(task.finish().metrics)
 
@@ -108,7 +109,7 @@ def mean_metrics(graph, options, settings=None, academic=None):
 
 
 def test_accuracy_on_the_academic_graph(benchmark):
-    arguments = GRAPHS["academic"](), HetGNNOptions(), None, read_tasks(data_path("hetgnn-academic"))
+    arguments = GRAPHS["academic"](), HetGNNOptions(), read_tasks(data_path("hetgnn-academic"))
     scores = benchmark.pedantic(mean_metrics, arguments)["academic"]
     for task, methods in scores.items():
         for method, own in methods.items():

@@ -1,5 +1,7 @@
 """DeepWalk (Perozzi et al., KDD 2014) with negative sampling, trained a batch of whole walks at a time."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding
@@ -44,8 +46,8 @@ def deepwalk(
         lr: Adagrad's learning rate, which is the length of a vector's first step.
     """
     dim, length = whole_number("dim", dim, 1), whole_number("length", length, 2)
-    if not 0 < lr <= 10:
-        raise ValueError(f"lr must be above 0 and at most 1, got {lr}")
+    if not 0 < lr < math.inf:
+        raise ValueError(f"lr must be finite and above 0, got {lr}")
     device, linked = walker.device, walker.degrees() > 0
     nodes = linked.nonzero().flatten()
     if walks is None:
@@ -53,8 +55,8 @@ def deepwalk(
     walks = whole_number("walks", walks, 1)
     shared = min(_SHARED_NEGATIVES, length)
     pairs = _pair_weights(length, shared, whole_number("window", window, 1), whole_number("negatives", negatives, 1))
-    generator = torch.Generator(device).manual_seed(key_of("walk vectors", seed))
-    vectors = torch.empty(walker.size, dim, device=device).normal_(0, _FIRST_NORM / dim**0.5, generator=generator)
+    generator = torch.Generator().manual_seed(key_of("walk vectors", seed))
+    vectors = torch.empty(walker.size, dim).normal_(0, _FIRST_NORM / dim**0.5, generator=generator).to(device)
     inner, outer = _Table(vectors.mul_(linked[:, None]), lr), _Table(torch.zeros_like(vectors), lr)
     pairs, draw_negatives = pairs.to(device), NegativeSampler(walker)
     batch = min(1 + len(nodes) // _STEPS_A_PASS, _CPU_BATCH if device.type == "cpu" else _GPU_BATCH)

@@ -5,13 +5,14 @@ from typing import Any, Literal, cast, overload
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, pad
+from torch.nn.functional import pad
 
 from hetkern.graph.indexing import check_ids
 from hetkern.nn.hetgnn_attention import TypeAttention
 from hetkern.nn.hetgnn_content import ContentEncoder, pooling_lstm
 from hetkern.ops.bilstm_mean import bilstm_mean
 from hetkern.ops.checks import check_tensor
+from hetkern.ops.take_rows import take_rows
 
 Content = Mapping[str, Sequence[Tensor]]
 Neighbours = Mapping[str, Mapping[str, Tensor]]
@@ -152,7 +153,7 @@ def _rows(kind: str, encoded: Tensor, rows: Tensor | None, check: bool) -> Tenso
     check_tensor(f"centres[{kind!r}]", rows, ("centres",), encoded.device, _INTEGERS)
     if check and not torch.compiler.is_compiling():
         check_ids(rows[None], {f"a row in centres[{kind!r}]": len(encoded)})
-    return embedding(rows, encoded)  # unlike indexing, its gradient repeats bit for bit on every device
+    return take_rows(encoded, rows)
 
 
 def _joined(neighbours: Neighbours, kind: str, counts: Mapping[str, int], device: torch.device) -> Tensor:

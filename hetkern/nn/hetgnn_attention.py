@@ -1,6 +1,5 @@
 """HetGNN's attention over a node's own content and its summary of each neighbour type."""
 
-import functools
 from collections.abc import Sequence
 
 import torch
@@ -11,8 +10,10 @@ from hetkern.graph.adjacency import Adjacency
 from hetkern.graph.handle import handle_of
 from hetkern.graph.layout import Layout
 from hetkern.ops.attention import attention, attention_op
+from hetkern.ops.capture_cache import CaptureCache
 
 NEGATIVE_SLOPE = 0.01
+_adjacencies = CaptureCache(8)
 
 
 class TypeAttention(nn.Module):
@@ -58,18 +59,11 @@ class TypeAttention(nn.Module):
         return out.squeeze(1), weights
 
 
-# A CUDA graph reads an adjacency's memory on every replay, so one that was captured is never dropped.
-_captured: set[Adjacency] = set()
-
-
 def _candidates(missing: Tensor) -> Adjacency:
-    adjacency = _each_to_its_centre(missing.shape, missing.device)
-    if missing.is_cuda and torch.cuda.is_current_stream_capturing():
-        _captured.add(adjacency)
-    return adjacency
+    key = missing.shape, missing.device
+    return _adjacencies.get(key, missing.device, lambda: _each_to_its_centre(*key))
 
 
-@functools.lru_cache(maxsize=8)
 def _each_to_its_centre(shape: Sequence[int], device: torch.device) -> Adjacency:
     choices, centres = shape
     sources = torch.arange(choices * centres, dtype=torch.int32, device=device).view(choices, centres).T.flatten()

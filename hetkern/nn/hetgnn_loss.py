@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, softplus
+from torch.nn.functional import softplus
 
 from hetkern.ops.checks import check_tensor
+from hetkern.ops.take_rows import take_rows
 
 
 def skipgram_loss(embeddings: Tensor | Mapping[str, Tensor], triples: Tensor) -> Tensor:
@@ -19,6 +20,6 @@ def skipgram_loss(embeddings: Tensor | Mapping[str, Tensor], triples: Tensor) ->
     if not isinstance(embeddings, Tensor):
         embeddings = torch.cat(list(embeddings.values()))
     check_tensor("triples", triples, (3, "n"), embeddings.device, (torch.int32, torch.int64))
-    centre, context, negative = embedding(triples, embeddings)
+    centre, context, negative = take_rows(embeddings, triples)
     terms = softplus(-(centre * context).sum(1)) + softplus((centre * negative).sum(1))
     return terms.sum() / max(triples.shape[1], 1)

@@ -151,7 +151,7 @@ def test_autocast(device):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_gradients_repeat_bit_for_bit(device):
-    model, inputs = HetGNN(WIDTHS, 32).to(device), random_inputs(centres=2000, device=device)
+    model, inputs = HetGNN(WIDTHS, 32).to(device), random_inputs(centres=4000, device=device)
     first, second = (torch.autograd.grad(joined(model(*inputs)).square().sum(), model.parameters()) for _ in range(2))
     assert all(map(torch.equal, first, second))
 

@@ -17,6 +17,7 @@ from hetkern.nn.hetgnn_loss import skipgram_loss
 from hetkern.ops.checks import check_probability
 from hetkern.sampling import HetGNNBatch, HetGNNLoader, NeighbourTable, SkipGramLoader, WalkGraph, restart_neighbours
 from hetkern.sampling.checks import whole_number
+from hetkern.sampling.restart import MAX_VISITS
 from hetkern.training.hetgnn.academic import academic_scores, side_by_side, with_test_period
 from hetkern.training.hetgnn.inference import embed_nodes
 from hetkern.training.hetgnn.links import held_out_key, link_metrics, split_edges
@@ -28,7 +29,8 @@ from hetkern.training.task import Outcome, Task
 from hetkern.training.world import World
 
 _FEWEST_STEPS = 10
-_VISITS = 100
+# The authors' 200 triples for each pair of types, but no more in all than five types would have.
+_TRIPLES_A_PAIR, _TRIPLES_A_STEP = 200, 5000
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class HetGNNOptions:
             "labels" trains the encoder and the classifier together.
         target, split: the node type to classify and its sets; by default the labelled type and the first split.
         dim, dropout: of `hetkern.nn.HetGNN`.
-        batch_size: on one rank; by default 200 triples for each pair of types, or 1,024 labelled nodes.
+        batch_size: on one rank; by default up to 200 triples for each pair of types, or 1,024 labelled nodes.
         steps: in an epoch of the "walks" loss; by default enough for a triple a node, and at least 10.
         neighbours: the most of each type; by default 10, and 3 of a rare type.
         walks: DeepWalk's from each node.
@@ -66,7 +68,7 @@ class HetGNNOptions:
         if whole_number("dim", self.dim, 2, 4096) % 2:
             raise ValueError(f"dim must be even, got {self.dim}")
         check_probability("dropout", self.dropout)
-        for name, most in {"batch_size": 1 << 24, "steps": 1 << 30, "neighbours": _VISITS, "walks": 1000}.items():
+        for name, most in {"batch_size": 1 << 24, "steps": 1 << 30, "neighbours": 1000, "walks": 1000}.items():
             if getattr(self, name) is not None:
                 whole_number(name, getattr(self, name), 1, most)
 
@@ -96,18 +98,23 @@ class HetGNNTask(Task):
         supervised = options.loss == "labels"
         if supervised and not graph.y:
             raise ValueError("the loss 'labels' needs labels, but the graph has none; 'walks' needs none")
-        labelled = graph.y or options.target or options.split
+        labelled = supervised or graph.labelled_type or options.target or options.split
         self.labels = choose_labels(graph, options.target, options.split) if labelled else None
         walker = WalkGraph(self.graph, world.device)
-        sampling: dict[str, Any] = {"visits": _VISITS, "restart": 0.5, "seed": seed}
+        # The paper's 100 visits serve its three types; a ranking needs a few for each neighbour that is kept.
+        visits = min(max(100, 3 * (options.neighbours or 10) * len(walker.reachable)), MAX_VISITS)
+        sampling: dict[str, Any] = {"visits": visits, "restart": 0.5, "seed": seed}
         self.table = NeighbourTable(walker, restart_neighbours(walker, k=options.neighbours, **sampling))
         self.recipe = ContentRecipe.fit(self.graph, walker, options.dim, options.walks, seed)
+        for vectors in self.recipe.walks.values() if world.size > 1 else ():
+            torch.distributed.broadcast(vectors, 0)  # ranks on unlike machines round differently
         self.home = torch.device("cpu") if host_features or self._crowds_device() else world.device
         self.content = self.recipe.items(self.graph, walker, self.home)
         self.config = dataclasses.asdict(options) | {
             "target": self.labels and self.labels.target,
             "split": self.labels and self.labels.split_name,
             "classes": self.labels and len(graph.class_names(self.labels.target)),
+            "deepwalk_device": world.device.type,  # a resumed run trains DeepWalk again, to the same vectors
             "widths": self.recipe.widths,
             "adjacent": self.recipe.adjacent,
             "neighbours": sampling | {"k": {kind: found.shape[1] for kind, found in self.table.neighbours.items()}},
@@ -173,7 +180,8 @@ class HetGNNTask(Task):
         if self.taught:
             seeds = {self.taught.target: self.taught.split.train}
             return HetGNNLoader(self.table, self.content, seeds, options.batch_size or 1024, **common)
-        loader = SkipGramLoader(self.table, self.content, options.batch_size or 200, options.steps, **common)
+        triples = min(_TRIPLES_A_PAIR, -(-_TRIPLES_A_STEP // max(len(self.table.walker.reachable), 1) ** 2))
+        loader = SkipGramLoader(self.table, self.content, options.batch_size or triples, options.steps, **common)
         loader.steps = options.steps or max(loader.steps, _FEWEST_STEPS)
         return loader
 

@@ -101,6 +101,15 @@ def test_a_graph_without_labels_or_features_and_with_an_empty_type(world):
     assert {kind: len(x) for kind, x in outcome.embeddings.items() if x.isfinite().all()} == graph.num_nodes
 
 
+def test_many_types_get_all_their_neighbours_in_a_step_of_bounded_size():
+    kinds = [f"t{i}" for i in range(12)]
+    edges = {(kind, "r", other): torch.randint(30, (2, 60)) for kind in kinds for other in kinds}
+    graph = HeteroGraph(dict.fromkeys(kinds, 30), edges, y=dict.fromkeys(kinds[:2], [0] * 30))
+    task = trainer_for(graph, World(choose_device("cpu")), neighbours=None, batch_size=None).task
+    assert all((found >= 0).all(1).float().mean() > 0.5 for found in task.table.neighbours.values())
+    assert task.size(task.loader.batch(0, 0)) < 5200
+
+
 @needs_gpu
 @losses
 def test_cuda_graphs_and_host_features_change_nothing(loss):
