@@ -84,6 +84,12 @@ def test_what_the_loss_does_not_reach_has_no_gradient():
     assert_same([p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()])
 
 
+def test_a_nan_spreads_through_the_semantic_weights():
+    x, edges = random_inputs()
+    x["b"][edges["b", "r", "a"][0, 0], 0] = torch.nan
+    assert layer(HANConv)(x, edges)["a"].isnan().all()
+
+
 def test_second_derivatives():
     def penalty_gradients(conv):
         rows = x["b"].clone().requires_grad_()
