@@ -31,9 +31,7 @@ def _bicliques_in_small_graphs(monkeypatch):
 
 def random_data(seed=0, edges=40):
     torch.manual_seed(seed)
-    data = HeteroData(
-        {kind: {"x": torch.randn(count, 5)} for kind, count in zip("abcd", (30, 4, 25, 2), strict=True)}
-    )
+    data = HeteroData({kind: {"x": torch.randn(count, 5)} for kind, count in zip("abcd", (30, 4, 25, 2), strict=True)})
     for src, name, dst in "arb", "bsc", "ctc", "cua":
         pairs = random_edges(data[src].num_nodes, data[dst].num_nodes, edges, "cpu")
         data[src, name, dst].edge_index = coalesce(pairs, num_nodes=30)
