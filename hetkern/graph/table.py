@@ -34,8 +34,11 @@ class TableLayout(Layout):
 
     @cached_property
     def by_dst(self) -> Rows:  # type: ignore[override]
-        places = self._present.flatten().nonzero_static(size=self.table.numel(), fill_value=0)
-        return self._padded_rows(self.indptr, self.table.take(places[:, 0]), uncut=True)
+        # Each -1 is written to a spare place past the end, so that no shape depends on the number of edges.
+        capacity, slots = self.table.numel(), torch.arange(self.table.shape[1], device=self.device)
+        places = torch.where(self._present, self.indptr[:-1, None] + slots, capacity)
+        indices = self.table.new_zeros(capacity + 1).index_put_((places,), self.table)
+        return self._padded_rows(self.indptr, indices[:-1], uncut=True)
 
     @cached_property
     def by_src(self) -> Rows:

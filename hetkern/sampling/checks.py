@@ -42,8 +42,11 @@ def check_type(name: str, kind: str, num_nodes: Mapping[str, int]) -> None:
 
 
 def node_ids(name: str, ids: Ids, count: int, device: torch.device) -> Tensor:
-    """Contiguous int64 ids on the device, each of which is in [0, count)."""
-    ids = check_integers(name, as_tensor(name, ids), dims=1)
+    """Contiguous int64 ids on the device, each of which is in [0, count), from ids or a mask over the nodes."""
+    ids = as_tensor(name, ids)
+    if ids.dtype == torch.bool and ids.shape == (count,):
+        ids = ids.nonzero()[:, 0]
+    ids = check_integers(name, ids, dims=1)
     check_ids(ids[None], {f"a node in {name}": count})
     return ids.to(device, torch.int64).contiguous()
 

@@ -30,9 +30,9 @@ class Fetcher:
     def __init__(self, device: torch.device, pool: Executor | None = None) -> None:
         self.device, self.pool = device, pool
 
-    def start(self, x: Tensor, ids: Tensor | None) -> Rows:
-        """Starts to fetch `x[ids]`, or all of `x`, and returns the call that gives the result."""
-        if ids is None:
+    def start(self, x: Tensor, ids: Tensor, is_all: bool = False) -> Rows:
+        """Starts to fetch `x[ids]`, and returns the call that gives the result. `is_all` promises that this is `x`."""
+        if is_all and x.device == self.device:
             return lambda: self._delivered(x)
         ids = ids.to(x.device)
         if not self._worth_reading_ahead(x):

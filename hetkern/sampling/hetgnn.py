@@ -163,7 +163,8 @@ def _with_content(
     rows = {}
     for kind, items in content.items():
         ids = block.nodes[kind]
-        rows[kind] = [fetcher.start(item, None if static and len(ids) == item.shape[0] else ids) for item in items]
+        # A static block that has as many nodes as their type lists them all, in order.
+        rows[kind] = [fetcher.start(item, ids, is_all=static and len(ids) == item.shape[0]) for item in items]
     structure = block.neighbours, block.centres, block.nodes, triples, seeds
     if next(iter(block.nodes.values())).device != fetcher.device:
         structure = tree_map(lambda ids: ids if ids is None else ids.to(fetcher.device), structure)

@@ -3,10 +3,11 @@
 import collections
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils.data import IterableDataset, get_worker_info
 
 from hetkern.ops.plain.draws import draws, key_of
 from hetkern.sampling.checks import whole_number
@@ -16,7 +17,7 @@ Batch = TypeVar("Batch")
 _STEPS_AHEAD = 2
 
 
-class Loader(Generic[Batch]):
+class Loader(IterableDataset[Batch]):
     """An iterable of batches, each of which is a pure function of (seed, epoch, rank, step).
 
     Each pass is the next epoch, unless `set_epoch` says otherwise. Every rank has the same number of steps, and
@@ -45,6 +46,8 @@ class Loader(Generic[Batch]):
         return self._start(epoch, step, Fetcher(self.device))()
 
     def __iter__(self) -> Iterator[Batch]:
+        if get_worker_info() is not None:  # each worker would repeat every batch, and no epoch would advance
+            raise ValueError("hetkern's loaders use threads of their own; give the DataLoader num_workers=0")
         (epoch, start), self._next = self._next, (self._next[0] + 1, 0)
         return self._batches(epoch, start)
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hetkern.graph.indexing import check_ids
 from hetkern.ops.checks import check_tensor
+from hetkern.ops.neighbour_table import check_neighbours
 from hetkern.sampling.checks import Ids, check_type, typed_ids
 from hetkern.sampling.numbering import renumber
 from hetkern.sampling.walks import WalkGraph
@@ -32,12 +32,9 @@ class NeighbourTable:
 
     def __init__(self, walker: WalkGraph, neighbours: Mapping[str, Tensor]) -> None:
         for kind, table in neighbours.items():
-            name = f"neighbours[{kind!r}]"
             check_type("neighbours", kind, walker.num_nodes)
-            check_tensor(name, table, (walker.size, "k"), walker.device, (torch.int32, torch.int64))
-            if table.numel():
-                extremes = torch.stack(table.aminmax())
-                check_ids(extremes[extremes != -1][None], {f"a node in {name}": walker.num_nodes[kind]})
+            check_tensor(f"neighbours[{kind!r}]", table, (walker.size, "k"), walker.device, (torch.int32, torch.int64))
+            check_neighbours(table, walker.num_nodes[kind])
         self.walker, self.neighbours = walker, {kind: table.int() for kind, table in neighbours.items()}
 
     def block(self, centres: Mapping[str, Ids], static: bool = False) -> NeighbourBlock:

@@ -48,6 +48,14 @@ def test_it_answers_as_the_listed_edges_do():
         assert torch.equal(same.select([3, 0]).edge_index(), listed.select([3, 0]).edge_index())
 
 
+@pytest.mark.parametrize("backend", usable())
+def test_a_table_without_rows(backend):
+    h = torch.randn(5, 2, 8, device=device_of(backend), requires_grad=True)
+    adjacency = TableAdjacency(h.new_empty(0, 3, dtype=torch.int32), 5)
+    out = hetkern.attention(adjacency, h, h.new_zeros(5, 2), h.new_zeros(0, 2), backend=backend)
+    assert out.shape == (0, 2, 8) and not torch.autograd.grad(out.sum(), h)[0].any()
+
+
 @pytest.mark.parametrize("rows", [[[4, 1, -1]], [[4], [-1]]], ids=["same width", "other width"])
 def test_block_diagonal(rows):
     tables, listed = zip(both(TABLES["ragged"]), both(rows), strict=True)

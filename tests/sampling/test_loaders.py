@@ -89,6 +89,19 @@ def test_a_batch_is_a_function_of_seed_epoch_and_step(make):
     assert values(resumed.batch(0, 2)) == first[2] != values(make(seed=1).batch(0, 2))
 
 
+def test_a_data_loader_may_wrap_one_but_not_in_workers(monkeypatch):
+    wrapped = torch.utils.data.DataLoader(han(), batch_size=None)
+    assert len(wrapped) == 5 and list(map(values, wrapped)) == list(map(values, han()))
+    monkeypatch.setattr("hetkern.sampling.loader.get_worker_info", object)
+    with pytest.raises(ValueError, match="num_workers=0"):
+        list(wrapped)
+
+
+def test_seeds_may_be_a_mask():
+    loader = HANLoader(MetapathSampler(GRAPH, PATHS), {"paper": torch.arange(600) % 250 == 1}, shuffle=False)
+    assert loader.batch(0, 0).seeds["paper"].tolist() == [1, 251, 501]
+
+
 @every_loader
 def test_ranks_together_draw_what_one_process_does(make):
     """The last step has one seed for three ranks."""
@@ -228,6 +241,7 @@ def test_static_han_batches_train_as_the_others_do_also_when_captured():
         (lambda: HetGNNLoader(table_on("cpu"), GRAPH.x, SEEDS), TypeError, "list of tensors"),
         (lambda: NeighbourTable(WALKER, {"venue": NEIGHBOURS["paper"]}), IndexError, "out of range"),
         (lambda: NeighbourTable(WALKER, {"paper": NEIGHBOURS["paper"][:5]}), ValueError, "shape"),
+        (lambda: NeighbourTable(WALKER, {"venue": NEIGHBOURS["venue"].flip(1)}), ValueError, "only pad the end"),
         (lambda: TripleSampler(WalkGraph(random_graph(edges=0))), ValueError, "no edges"),
     ],
 )
