@@ -69,7 +69,7 @@ def restart_neighbours(
     starts: Ids | None = None,
     k: PerType = None,
     *,
-    visits: int = 100,
+    visits: int | None = None,
     caps: PerType | Literal["balanced"] = "balanced",
     restart: float = 0.5,
     max_moves: int | None = None,
@@ -87,14 +87,17 @@ def restart_neighbours(
         starts: global ids; by default all nodes.
         k: one number, or one for each type. The default is 10, and 3 for a type with under a twentieth of the
             largest type's nodes. A type with 0 is left out.
+        visits: by default four for each neighbour kept, and at least 100.
         caps: "balanced" shares out the visits in proportion to k, with 5 % to spare. None lifts the caps.
         repeats: fills a short row with random repeats of its nodes.
     """
-    visits = whole_number("visits", visits, 1, MAX_VISITS)
     largest = max(walker.num_nodes.values(), default=0)
     k = _per_type("k", k, {kind: 10 if 20 * count >= largest else 3 for kind, count in walker.num_nodes.items()})
-    if caps == "balanced":
-        total = max(1, sum(k[kind] for kind in walker.reachable))
+    total = max(1, sum(k[kind] for kind in walker.reachable))
+    visits = whole_number("visits", min(max(100, 4 * total), MAX_VISITS) if visits is None else visits, 1, MAX_VISITS)
+    if isinstance(caps, str):
+        if caps != "balanced":
+            raise ValueError(f"caps must be 'balanced', a number, a dict by type or None, got {caps!r}")
         caps = {kind: min(visits, math.ceil(1.05 * visits * k[kind] / total)) for kind in walker.types}
     if starts is None:
         starts = torch.arange(walker.size, device=walker.device)
@@ -123,7 +126,7 @@ def _streams(streams: Ids | None, starts: Tensor) -> Tensor:
     return streams
 
 
-def _per_type(name: str, given: PerType | str, defaults: dict[str, int]) -> dict[str, int]:
+def _per_type(name: str, given: PerType, defaults: dict[str, int]) -> dict[str, int]:
     """A number for each type, from one for all of them or a dict of those that differ from the default."""
     if given is None:
         return defaults

@@ -107,6 +107,11 @@ def test_default_caps_let_a_rare_type_be_met():
     assert (capped["venue"][:, 0] >= 0).float().mean() > 0.99 > 0.8 > (free["venue"][:, 0] >= 0).float().mean()
 
 
+def test_default_visits_follow_k():
+    papers = restart_neighbours(WalkGraph(random_graph(300, 500, 5, 2000)), range(300, 800), k=50)["paper"]
+    assert (papers[:, -1] >= 0).float().mean() > 0.9
+
+
 def test_repeats_fill_short_rows_from_their_own_nodes():
     walker = WalkGraph(tiny())
     plain, filled = restart_neighbours(walker)["paper"], restart_neighbours(walker, repeats=True)["paper"]
@@ -127,7 +132,7 @@ def test_empty_requests():
         ({"starts": [12]}, IndexError, "starts"),
         ({"k": -1}, ValueError, "k must"),
         ({"k": {"book": 1}}, ValueError, "'book'"),
-        ({"caps": "auto"}, TypeError, "caps"),
+        ({"caps": "even"}, ValueError, "caps must be 'balanced'"),
         ({"visits": 5000}, ValueError, "visits must be from 1 to 4,096"),
         ({"restart": float("nan")}, ValueError, "restart"),
         ({"max_moves": 0}, ValueError, "max_moves"),
