@@ -56,7 +56,10 @@ struct Descent {
   void visit(const Product& product, int64_t place, const Output& output) {
     const int32_t row = product.order[place];
     const int32_t* middles = product.middles + product.ptr[row];
-    while (steps.size() > 1 && !product.nodes[steps.back().node].holds(place)) steps.pop_back();
+    // A block is written on entering its node at the node's first place, so there the node is always entered anew.
+    const auto is_first = [&](const TreeNode& node) { return place - product.stride < node.first; };
+    const auto stays_in = [&](const TreeNode& node) { return !is_first(node) && place < node.last; };
+    while (steps.size() > 1 && !stays_in(product.nodes[steps.back().node])) steps.pop_back();
     set.shrink_to(steps.back().size);
     for (int32_t id = product.home[place]; id != steps.back().node; id = product.nodes[id].parent)
       to_enter.push_back(id);
@@ -66,8 +69,7 @@ struct Descent {
       set.add(middles + steps.back().depth, middles + node.depth);
       const int64_t above = steps.back().in_blocks, sources = set.size() - above, destinations = node.last - node.first;
       const bool pays = sources * destinations > product.entry_cost * (sources + destinations);
-      const bool first_to_enter = place - product.stride < node.first;
-      if (pays && first_to_enter) output.block(to_enter.back(), set.sources() + above, set.sources() + set.size());
+      if (pays && is_first(node)) output.block(to_enter.back(), set.sources() + above, set.sources() + set.size());
       steps.push_back({to_enter.back(), node.depth, set.size(), pays ? set.size() : above});
     }
     set.add(middles + steps.back().depth, product.middles + product.ptr[row + 1]);

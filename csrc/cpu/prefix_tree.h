@@ -9,8 +9,6 @@ namespace hetkern {
 // The destinations order[first:last] all start with the same `depth` middle nodes. The root has parent -1.
 struct TreeNode {
   int32_t first, last, parent, depth;
-
-  bool holds(int64_t place) const { return first <= place && place < last; }
 };
 
 // The rank of a middle node with too few destinations to be worth grouping by.

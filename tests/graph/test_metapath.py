@@ -114,9 +114,10 @@ def test_storage_follows_what_the_graph_gains():
 
 
 @needs_native
-def test_the_result_is_the_same_on_any_number_of_threads():
-    """With many threads, some take over from others, and so visit the tree out of order."""
-    graph, before = tagged(10_000, 100, "popular"), torch.get_num_threads()
+@pytest.mark.parametrize(("papers", "tags", "repeats"), [(10_000, 100, 1), (600, 3, 50)])
+def test_the_result_is_the_same_on_any_number_of_threads(papers, tags, repeats):
+    """With many threads, some take over from others, and so come to a block's first row from within it."""
+    graph, before = tagged(papers, tags, "popular"), torch.get_num_threads()
 
     def built(threads):
         torch.set_num_threads(threads)
@@ -127,7 +128,7 @@ def test_the_result_is_the_same_on_any_number_of_threads():
         return layout.indptr, layout.indices, *layout.bicliques
 
     alone = built(1)
-    for threads in (2, 3, 8, 8):
+    for threads in (2, 3, 8, 8) * repeats:
         assert all(map(torch.equal, built(threads), alone))
 
 
