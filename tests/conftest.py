@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -19,6 +20,16 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def add_pictures():
+    """Drawing takes longer than most runs here do, so it is off. Tests that want it put this function back."""
+    from hetkern.training import job
+
+    original = job.add_pictures
+    with mock.patch.object(job, "add_pictures"):
+        yield original
 
 
 @pytest.fixture(scope="session")

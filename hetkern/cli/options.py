@@ -30,3 +30,4 @@ Resume = Annotated[bool, Option("--resume", help="Go on from the checkpoint in -
 CheckpointSeconds = Annotated[float, Option(metavar="SECONDS", help="The time between checkpoints.")]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="The folder that `hetkern train` saved.")]
 OverwriteFile = Annotated[bool, Option("--overwrite", help="Replace the file --out if it exists.")]
+Pictures = Annotated[bool, Option(help="Draw the curves, weights, confusion matrix and embeddings.")]

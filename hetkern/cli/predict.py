@@ -41,7 +41,8 @@ def predict(
     if scores:
         rows = [(name, *own.values()) for name, own in scores.items()]
         print_table(["split", "labelled nodes", "macro F1", "micro F1"], rows)
-    say(f"wrote {len(table):,} predictions to {out}, of which {(table['split'] == 'new').sum():,} are of new nodes")
+    new = (table["split"] == "new").sum()
+    say(f"wrote {len(table):,} predictions to {out}" + (f", {new:,} of them for new nodes" if new else ""))
 
 
 def embed(

@@ -47,6 +47,7 @@ def train_han(
     cuda_graphs: options.CudaGraphs = True,
     mmap: options.Mmap = False,
     out: options.Out = None,
+    pictures: options.Pictures = True,
     overwrite: options.Overwrite = False,
     resume: options.Resume = False,
     checkpoint_seconds: options.CheckpointSeconds = 30.0,
@@ -84,4 +85,5 @@ def train_han(
         resume=resume,
         advice=advice,
         mmap=mmap,
+        pictures=pictures,
     )

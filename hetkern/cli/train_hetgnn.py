@@ -51,6 +51,7 @@ def train_hetgnn(
     cuda_graphs: options.CudaGraphs = True,
     mmap: options.Mmap = False,
     out: options.Out = None,
+    pictures: options.Pictures = True,
     overwrite: options.Overwrite = False,
     resume: options.Resume = False,
     checkpoint_seconds: options.CheckpointSeconds = 30.0,
@@ -77,5 +78,5 @@ def train_hetgnn(
         return HetGNNTask(graph, world, chosen, seed, host_features=host_features, academic=academic)
 
     advice = "Try --host-features or --mmap, or a smaller --batch-size, --neighbours or --dim."
-    flags = {"overwrite": overwrite, "resume": resume, "mmap": mmap}
+    flags = {"overwrite": overwrite, "resume": resume, "mmap": mmap, "pictures": pictures}
     run_training("hetgnn", task, data, out, settings, device=device, advice=advice, **flags)

@@ -31,11 +31,12 @@ def run_training(
     resume: bool,
     advice: str,
     mmap: bool = False,
+    pictures: bool = True,
 ) -> None:
     """Trains the model `name` and prints its scores. `advice` names the options that save memory."""
     if out is None and (resume or overwrite):
         raise ValueError("--resume and --overwrite need the run's folder as --out")
-    flags = {"overwrite": overwrite, "resume": resume, "numbered": out is None, "mmap": mmap}
+    flags = {"overwrite": overwrite, "resume": resume, "numbered": out is None, "mmap": mmap, "pictures": pictures}
     out = out or Path("runs", name if data is None else f"{name}-{data.resolve().stem}")
     bar = _Bar(settings.epochs)
     try:

@@ -19,6 +19,7 @@ class Classes:
         kind, names: the node type, and the run's classes.
         y: each node's label in the run's numbering: the graph's, or failing that the one that it had in training.
         sets: for each node, its place in `SETS`: its set in the run's split, or else whether it is new.
+        absent: how many nodes of training the graph lacks.
     """
 
     def __init__(self, run: Run, graph: HeteroGraph) -> None:
@@ -31,6 +32,7 @@ class Classes:
             known = torch.full((graph.num_nodes[self.kind],), -1)
         else:
             known = known_rows(run.nodes, graph, self.kind)
+        self.absent = len(labels.y) - int((known >= 0).sum())
         sets = torch.full((len(labels.y),), _NO_SET)
         for nth, rows in enumerate(labels.split):
             sets[rows] = nth

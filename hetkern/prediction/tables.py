@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from hetkern.data.files import notice
 from hetkern.graph.hetero import HeteroGraph
 from hetkern.prediction.applied import Report
 from hetkern.prediction.classes import SETS, Classes
@@ -54,6 +55,10 @@ def predict(
     applied = None if data is None else apply(run, data, device, mmap, report)
     graph = applied.graph if applied else run.nodes
     classes = Classes(run, graph)
+    if classes.absent:
+        notice(
+            "the graph lacks %d of the run's %s nodes, so they are no one's neighbours", classes.absent, classes.kind
+        )
     embeddings = (applied.embed([classes.kind]) if applied else run.embeddings)[classes.kind]
     answers, confidences, kept = [], [], []
     for chunk in embeddings.split(1 + _LOGITS_AT_ONCE // len(classes.names)):

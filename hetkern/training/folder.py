@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 
 from hetkern.training.checkpoint import Checkpoint
-from hetkern.training.run import FILES, FORMAT, MANIFEST, VERSION, Run, json_text, read_manifest
+from hetkern.training.run import FILES, FORMAT, MANIFEST, PICTURES, VERSION, Run, json_text, read_manifest
 
 CHECKPOINT = "checkpoint.safetensors"
 _STAGE, _LOCK = ".hetkern-partial", ".hetkern-lock"
@@ -42,6 +42,13 @@ class RunFolder:
             (self.path / name).unlink(missing_ok=True)
         self._write_manifest(files, entries)
 
+    def add(self, name: str, write: Callable[[Path], None]) -> None:
+        """Adds a file to the saved run."""
+        write(self._stage / name)
+        manifest = read_manifest(self.path) or {}
+        self._write_manifest(sorted({*manifest.pop("files"), name}), manifest)
+        self._move_in(name)
+
     def check(self, overwrite: bool, resume: bool) -> None:
         """Refuses a folder where the run would replace a file that it was not asked to."""
         own = self._listed() | ({MANIFEST} if read_manifest(self.path) else set())
@@ -49,7 +56,7 @@ class RunFolder:
             if not own:
                 Checkpoint.decode(self.read_checkpoint(), str(self.path / CHECKPOINT))
             own.add(CHECKPOINT)
-        for name in (MANIFEST, CHECKPOINT, *FILES):
+        for name in (MANIFEST, CHECKPOINT, *FILES, *PICTURES):
             if name not in own and os.path.lexists(self.path / name):
                 raise FileExistsError(f"{self.path / name} is not from a hetkern run; move it or choose another --out")
         if own and resume and CHECKPOINT not in own:

@@ -2,10 +2,11 @@
 
 import dataclasses
 import json
+import logging
 import time
 import zlib
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import torch
 from hetkern.data import load, synthetic
 from hetkern.graph.hetero import HeteroGraph
 from hetkern.training.checkpoint import Checkpoint
-from hetkern.training.folder import CHECKPOINT, claim
+from hetkern.training.folder import CHECKPOINT, RunFolder, claim
 from hetkern.training.loop import History, Trainer
 from hetkern.training.run import Run, without_edges_and_features
 from hetkern.training.task import Settings, Task
@@ -47,6 +48,7 @@ def train(
     resume: bool = False,
     numbered: bool = False,
     mmap: bool = False,
+    pictures: bool = True,
     observer: Observer | None = None,
 ) -> Run | None:
     """Trains a task on `data` (by default the built-in graph) and saves the run in `out`.
@@ -98,11 +100,31 @@ def train(
             metrics={**metrics, "loss": trainer.history[-1]["loss"], "training": course | facts},
         )
         folder.save(run)
+        if pictures:
+            add_pictures(folder, run)
         return run
 
 
 def load_data(data: Path | None, mmap: bool = False) -> HeteroGraph:
     return synthetic.academic() if data is None else load(data, mmap=mmap)
+
+
+def add_pictures(folder: RunFolder, run: Run) -> None:
+    """The run is saved by now, so a picture that fails for any reason costs only a warning."""
+    with _warning_only("the pictures"):
+        from hetkern.reports.run_pictures import drawings
+
+        for name, draw in drawings(run).items():
+            with _warning_only(name):
+                folder.add(name, draw)
+
+
+@contextmanager
+def _warning_only(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        logging.getLogger("hetkern.training").warning("the run is saved, but %s could not be drawn: %r", what, error)
 
 
 def _describe(world: World) -> str:

@@ -22,6 +22,7 @@ FORMAT = "hetkern-run"
 MANIFEST = "run.json"
 _TENSORS = ("weights", "embeddings", "extras")
 FILES = ("metrics.json", "history.csv", "nodes.npz", *(f"{name}.safetensors" for name in _TENSORS))
+PICTURES = CURVES, WEIGHTS, CONFUSION, MAP = "curves.png", "weights.png", "confusion.png", "embeddings.png"
 
 
 @dataclass

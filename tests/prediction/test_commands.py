@@ -18,7 +18,7 @@ def _in_empty_folder(tmp_path, monkeypatch):
 def test_names_stay_text_in_tables_and_on_the_terminal(folder, shop):
     append(shop, products=[f"{name},9.00,Brand C,compost," for name in ("007", "=1+1", '"a,[b]c"', "犬")])
     out, _ = run_command("predict", folder, shop)
-    assert "wrote 184 predictions to predictions.csv, of which 4 are of new nodes" in out
+    assert "wrote 184 predictions to predictions.csv, 4 of them for new nodes" in out
     assert f"{hetkern.load_run(folder).metrics['test']['micro_f1']:.2f}"[:3] in out
     assert pd.read_csv("predictions.csv", dtype=str)["id"].tolist()[-4:] == ["007", "'=1+1", "a,[b]c", "犬"]
     out, _ = run_command("explain", folder, "a,[b]c", shop, "--top", 2, "--out", "why.tsv")

@@ -82,12 +82,13 @@ def test_a_new_node_follows_its_edges(folder, shop):
 
 
 @each_model
-def test_new_nodes_may_come_without_the_old_ones(folder, shop):
+def test_new_nodes_may_come_without_the_old_ones(folder, shop, caplog):
     edit(shop, "products", lambda table: table[:0])
     edit(shop, "orders", lambda table: table[:0])
     append(shop, products=["N1,9.00,Brand C,compost,"], orders=["C001,N1"])
     table, scores = hetkern.predict(folder, shop)
     assert table[["id", "label", "split"]].to_numpy().tolist() == [["N1", "", "new"]] and not scores
+    assert "lacks 180 of the run's product nodes" in caplog.text
 
 
 @each_model
