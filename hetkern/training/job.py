@@ -63,7 +63,7 @@ def train(
         task = make_task(graph, world)
         if world.rank:  # the same weights, but other dropout masks
             torch.manual_seed(settings.seed + (world.rank << 20))
-        trainer, identity = Trainer(task, settings, world), _identity(task, graph, settings, world)
+        trainer, identity = Trainer(task, settings, world), _identity(task, graph, settings, world, mmap)
         facts = {"device": _describe(world), **task.facts}
         if saved:
             checkpoint = Checkpoint.decode(saved, str(out / CHECKPOINT))
@@ -131,7 +131,7 @@ def _describe(world: World) -> str:
     return describe_device(world.device) + (f", {world.size} ranks" if world.size > 1 else "")
 
 
-def _identity(task: Task, graph: HeteroGraph, settings: Settings, world: World) -> dict[str, Any]:
+def _identity(task: Task, graph: HeteroGraph, settings: Settings, world: World, mmap: bool) -> dict[str, Any]:
     """What may not change when a run resumes, as it reads back from JSON."""
     fixed = {name: getattr(settings, name) for name in ("lr", "weight_decay", "seed")}
     identity = {
@@ -144,15 +144,16 @@ def _identity(task: Task, graph: HeteroGraph, settings: Settings, world: World) 
     return json.loads(json.dumps(identity))
 
 
-def _checksum(graph: HeteroGraph) -> int:
-    """Of evenly spaced rows of the edges, features, labels and splits: it is quick however large they are."""
-    features = [x if x.layout == torch.strided else x.values() for x in graph.x.values()]
-    splits = [ids for split in graph.splits.values() for ids in split]
-    total = 0
-    for tensor in (*(edges.T for edges in graph.edges.values()), *features, *graph.y.values(), *splits):
-        sample = tensor[:: 1 + tensor.numel() // 2**18].cpu().contiguous()
-        total += zlib.crc32(sample.numpy(), len(tensor) % 2**32)
-    return total
+def _checksum(graph: HeteroGraph, mapped: bool) -> int:
+    """Of the edges, labels, splits and features. Features that are left on disk are sampled."""
+    structure = [*graph.edges.values(), *graph.y.values(), *(ids for split in graph.splits.values() for ids in split)]
+    features = []
+    for x in graph.x.values():
+        if x.is_sparse_csr:
+            features += [x.crow_indices(), x.col_indices(), x.values()]
+        else:
+            features.append(x[:: 1 + x.numel() // 2**24] if mapped else x)
+    return sum(zlib.crc32(tensor.contiguous().numpy(), nth) for nth, tensor in enumerate(structure + features))
 
 
 def _check_same(saved: dict[str, Any], now: dict[str, Any]) -> None:

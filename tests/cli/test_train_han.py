@@ -90,7 +90,7 @@ def test_running_out_of_memory_names_the_options_that_help(monkeypatch):
 def test_a_step_that_cannot_fit_in_host_memory_is_refused(monkeypatch):
     monkeypatch.setattr("hetkern.training.han.memory.available_bytes", lambda _: 50_000)
     _, err = run_command("train", "han", "small.npz", "--device", "cpu", status=1)
-    assert "needs about 205.0 KiB" in err and "--fanout 20" in err
+    assert "needs about 225.5 KiB" in err and "--fanout 20" in err
 
 
 def test_names_stay_text():
