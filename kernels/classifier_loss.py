@@ -13,11 +13,10 @@ from hetkern.kernels.tiles import (
     add_linear_gradients,
     cdiv,
     linear,
+    linear_shape,
     load_rows,
     new_partial,
     own_row,
-    padded,
-    precision,
     programs,
     store_rows,
     totals,
@@ -27,12 +26,12 @@ from hetkern.kernels.tiles import (
 @triton.jit(do_not_specialize=["nodes"])
 def classifier_loss_fwd_kernel(
     z: tl.tensor,  # [nodes, W]
-    layer: tl.tuple,  # weight [CLASSES, W], bias [CLASSES]
+    layer: tl.tuple,  # weight [UNITS, W], bias [UNITS]: a unit for each class
     labels: tl.tensor,  # [nodes]
     normalisers: tl.tensor,  # [nodes]: the log-sum-exp of the logits
     partial: tl.tensor,  # [2, programs]: the loss, and the number of labelled nodes
     nodes: tl.tensor,
-    CLASSES: tl.constexpr,
+    UNITS: tl.constexpr,
     W: tl.constexpr,
     WP: tl.constexpr,
     ROWS: tl.constexpr,
@@ -43,15 +42,15 @@ def classifier_loss_fwd_kernel(
     loss, count = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
     for tile in loop(tl.program_id(0), tl.cdiv(nodes, ROWS), tl.num_programs(0)):
         row = tl.cast(tile, tl.int64) * ROWS + tl.arange(0, ROWS)
-        label = tl.minimum(tl.load(labels + row, row < nodes, -1), CLASSES).to(tl.int32)
+        label = tl.minimum(tl.load(labels + row, row < nodes, -1), UNITS).to(tl.int32)
         rows = load_rows(z, row, label >= 0, W, WP)
         top, mass = tl.full([ROWS], float("-inf"), tl.float32), tl.zeros([ROWS], tl.float32)
-        picked = tl.where(label < CLASSES, 0.0, float("nan"))
-        for first in range(0, CLASSES, BLOCK):
+        picked = tl.where(label < UNITS, 0.0, float("nan"))
+        for first in range(0, UNITS, BLOCK):
             unit = first + tl.arange(0, BLOCK)
-            logits, _ = linear(rows, layer, unit, CLASSES, W, PRECISION)
+            logits, _ = linear(rows, layer, unit, UNITS, W, PRECISION)
             picked += tl.sum(tl.where(unit[None, :] == label[:, None], logits, 0.0), 1)
-            logits = tl.where(unit[None, :] < CLASSES, logits, float("-inf"))
+            logits = tl.where(unit[None, :] < UNITS, logits, float("-inf"))
             higher = tl.maximum(top, tl.max(logits, 1))
             mass = mass * tl.exp(top - higher) + tl.sum(tl.exp(logits - higher[:, None]), 1)
             top = higher
@@ -75,7 +74,7 @@ def classifier_loss_bwd_kernel(
     partial: tl.tensor,  # [programs, size]: d_weight, d_bias
     size: tl.tensor,
     nodes: tl.tensor,
-    CLASSES: tl.constexpr,
+    UNITS: tl.constexpr,
     W: tl.constexpr,
     WP: tl.constexpr,
     ROWS: tl.constexpr,
@@ -88,16 +87,16 @@ def classifier_loss_bwd_kernel(
         scale /= tl.maximum(tl.load(sums + 1), 1.0)
     for tile in loop(tl.program_id(0), tl.cdiv(nodes, ROWS), tl.num_programs(0)):
         row = tl.cast(tile, tl.int64) * ROWS + tl.arange(0, ROWS)
-        label = tl.minimum(tl.load(labels + row, row < nodes, -1), CLASSES).to(tl.int32)
+        label = tl.minimum(tl.load(labels + row, row < nodes, -1), UNITS).to(tl.int32)
         rows, normaliser = load_rows(z, row, label >= 0, W, WP), tl.load(normalisers + row, row < nodes, 0.0)
         d_rows = tl.zeros([ROWS, WP], tl.float32)
-        for first in range(0, CLASSES, BLOCK):
+        for first in range(0, UNITS, BLOCK):
             unit = first + tl.arange(0, BLOCK)
-            logits, weight = linear(rows, layer, unit, CLASSES, W, PRECISION)
+            logits, weight = linear(rows, layer, unit, UNITS, W, PRECISION)
             d_logits = tl.exp(logits - normaliser[:, None]) - (unit[None, :] == label[:, None]).to(tl.float32)
-            d_logits = tl.where((label[:, None] >= 0) & (unit[None, :] < CLASSES), d_logits * scale, 0.0)
+            d_logits = tl.where((label[:, None] >= 0) & (unit[None, :] < UNITS), d_logits * scale, 0.0)
             d_rows = tl.dot(d_logits, weight, d_rows, input_precision=PRECISION)
-            add_linear_gradients(own, d_logits, rows, unit, CLASSES, W, PRECISION)
+            add_linear_gradients(own, d_logits, rows, unit, UNITS, W, PRECISION)
         store_rows(d_z, row, d_rows, row < nodes, W)
 
 
@@ -137,14 +136,5 @@ def classifier_loss_bwd(
 
 
 def _launch(z: Tensor, weight: Tensor, backward: bool) -> tuple[int, dict[str, Any]]:
-    classes, width = weight.shape
-    rows = 64 if width <= 64 else 32 if width <= 128 else 16
-    shape: dict[str, Any] = {
-        "CLASSES": classes,
-        "W": width,
-        "WP": padded(width),
-        "ROWS": rows,
-        "BLOCK": min(padded(classes), rows),
-    }
-    shape |= {"PRECISION": precision(z.dtype), "num_warps": 4, "num_stages": 1}
-    return programs(cdiv(z.shape[0], rows), z.device, each=4), shape
+    shape = linear_shape(z, weight.shape[0], backward)
+    return programs(cdiv(z.shape[0], shape["ROWS"]), z.device, each=2 if backward else 6), shape

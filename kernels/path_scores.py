@@ -124,7 +124,7 @@ def path_scores_bwd(
     grads: Sequence[Tensor], kept: Any, needed: Any, h: Tensor, att_src: Tensor, att_dst: Tensor, wiring: Wiring
 ) -> tuple[Tensor, ...]:
     (tiles, shape), sizes = _launch(h, wiring), [2 * att_src.numel()]
-    d_h, partial = torch.empty_like(h), new_partial(programs(tiles, h.device, each=8), sizes, h)
+    d_h, partial = torch.empty_like(h), new_partial(programs(tiles, h.device, each=4), sizes, h)
     with torch.cuda.device_of(h):
         path_scores_bwd_kernel[(partial.shape[0],)](
             grads[0],

@@ -16,6 +16,8 @@ from hetkern.kernels.project_kernels import (
 from hetkern.kernels.tiles import cdiv, new_partial, padded, precision, processors, totals
 from hetkern.ops.scoring import Scoring
 
+_SPAN = 512  # features, where they are split
+
 
 def sum_bags(x: SparseFeatures, table: Tensor, bias: Tensor | None, dropout: Scoring, by_node: bool) -> Tensor:
     (indptr, *entries), cuts = (x.by_node, None) if by_node else (x.by_feature, x.feature_cuts)
@@ -43,7 +45,7 @@ def project_fwd(
     x: Tensor, weight: Tensor, bias: Tensor | None, dropout: Scoring, dtype: torch.dtype
 ) -> tuple[Any, Any]:
     (copies, features, width), nodes = weight.shape, x.shape[0]
-    shape = _shape(weight, dtype, "fwd")
+    shape = _shape(weight, dtype)
     grid = cdiv(nodes, shape["ROWS"]) * copies, cdiv(width, shape["COLUMNS"])
     # Few nodes with many features would leave most of the GPU idle, so the features are split as well.
     span = _SPAN if grid[0] * grid[1] < 2 * processors(x.device) and features > _SPAN else features
@@ -71,12 +73,12 @@ def project_bwd(
     d_x = d_weight = d_bias = None
     with torch.cuda.device_of(x):
         if needed[0]:
-            d_x, shape = x.new_empty(x.shape), _shape(weight, dtype, "input")
+            d_x, shape = x.new_empty(x.shape), _shape(weight, dtype)
             project_input_kernel[(cdiv(nodes, shape["ROWS"]), cdiv(features, shape["COLUMNS"]))](
                 grads[0], weight.contiguous(), mask, d_x, copies, nodes, **shape
             )
         if needed[1] or needed[2]:
-            shape, sizes = _shape(weight, dtype, "weight"), [weight.numel(), copies * width]
+            shape, sizes = _shape(weight, dtype), [weight.numel(), copies * width]
             grid = cdiv(features, shape["ROWS"]) * copies, cdiv(width, shape["COLUMNS"])
             parts = max(1, 4 * processors(x.device) // (grid[0] * grid[1]))
             span = cdiv(nodes, parts * 128) * 128
@@ -89,10 +91,7 @@ def project_bwd(
     return d_x, d_weight, d_bias
 
 
-_SPAN = 512
-
-
-def _shape(weight: Tensor, dtype: torch.dtype, kernel: str) -> dict[str, Any]:
+def _shape(weight: Tensor, dtype: torch.dtype) -> dict[str, Any]:
     _, features, width = weight.shape
     shape = {"F": features, "W": width, "ROWS": 64, "COLUMNS": 64, "DEPTH": 32, "PRECISION": precision(dtype)}
     return shape | {"num_warps": 4, "num_stages": 3}

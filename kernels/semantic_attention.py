@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hetkern.kernels.semantic_kernels import semantic_bwd_kernel, semantic_combine_kernel, semantic_sums_kernel
-from hetkern.kernels.tiles import cdiv, listing, new_partial, padded, precision, programs, totals
+from hetkern.kernels.tiles import cdiv, linear_shape, listing, new_partial, padded, programs, totals
 from hetkern.ops.paths import Group
 
 
@@ -34,9 +34,11 @@ def semantic_attention_fwd(
             beta = given.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
         else:
             beta = messages.new_ones(paths, dtype=torch.float32)
-        shape = _shape(messages, activation, None)
+        shape = {key: value for key, value in _shape(messages, None).items() if key in ("W", "WP", "ROWS")}
         count = programs(sum(cdiv(group.nodes, shape["ROWS"]) for group in groups), messages.device, each=16)
-        semantic_combine_kernel[(count,)](inputs, sums, beta, listed, out, paths, PATHS=_most_paths(groups), **shape)
+        semantic_combine_kernel[(count,)](
+            inputs, sums, beta, listed, out, paths, ACTIVATION=activation, PATHS=_most_paths(groups), **shape
+        )
     return (out, beta), (listed, beta)
 
 
@@ -56,7 +58,7 @@ def semantic_attention_bwd(
     (grad, d_beta), (listed, beta) = grads, kept
     inputs = messages, None if bias is None else bias.contiguous()
     scorer = _scorer(given, (weight, hidden_bias, query), groups)
-    shape = _shape(messages, activation, scorer) | _hidden_shape(messages, scorer)
+    shape = _shape(messages, scorer, backward=True)
     sizes = [*(part.numel() for part in scorer or ()), *([] if bias is None else [bias.numel()])]
     count = programs(_tiles(groups, shape), messages.device, each=8 if scorer is None else 2)
     d_messages, partial = torch.empty_like(messages), new_partial(count, sizes, messages) if sizes else None
@@ -73,6 +75,7 @@ def semantic_attention_bwd(
             partial,
             0 if partial is None else partial.shape[1],
             beta.shape[0],
+            ACTIVATION=activation,
             PATHS=_most_paths(groups),
             **shape,
         )
@@ -95,23 +98,18 @@ def _scorer(given: Tensor | None, parameters: tuple[Tensor, ...], groups: tuple[
 
 def _sums(inputs: Any, scorer: Any, grad: Tensor | None, listed: Tensor, groups: Any, activation: str) -> Tensor:
     messages, paths = inputs[0], listed.shape[0] // 5
-    shape = _shape(messages, activation, scorer) | _hidden_shape(messages, scorer)
-    count = programs(_tiles(groups, shape), messages.device, each=8 if scorer is None else 4)
+    shape = _shape(messages, scorer)
+    count = programs(_tiles(groups, shape), messages.device, each=8 if scorer is None else 3)
     partial = messages.new_empty(paths, count, dtype=torch.float32)
-    semantic_sums_kernel[(count,)](inputs, scorer, grad, listed, partial, paths, **shape)
+    semantic_sums_kernel[(count,)](inputs, scorer, grad, listed, partial, paths, ACTIVATION=activation, **shape)
     return partial.sum(1)
 
 
-def _shape(messages: Tensor, activation: str, scorer: Any) -> dict[str, Any]:
-    width = padded(messages.shape[1])
-    rows = min(64, (2048 if scorer is None else 4096) // width)
-    return {"W": messages.shape[1], "WP": width, "ACTIVATION": activation, "ROWS": rows, "num_warps": 4}
-
-
-def _hidden_shape(messages: Tensor, scorer: Any) -> dict[str, Any]:
-    units = 0 if scorer is None else scorer[0].shape[0]
-    block = min(padded(units), 64, 4096 // padded(messages.shape[1]))
-    return {"UNITS": units, "BLOCK": block, "PRECISION": precision(messages.dtype), "num_stages": 1}
+def _shape(messages: Tensor, scorer: Any, backward: bool = False) -> dict[str, Any]:
+    if scorer is not None:
+        return linear_shape(messages, scorer[0].shape[0], backward)
+    shape = linear_shape(messages, 0, backward)
+    return shape | {"ROWS": min(64, 2048 // shape["WP"])}  # smaller tiles let more programs wait on memory at once
 
 
 def _tiles(groups: tuple[Group, ...], shape: dict[str, Any]) -> int:

@@ -7,6 +7,7 @@ add to one place, so results repeat bit for bit.
 
 import functools
 from collections.abc import Callable, Hashable
+from typing import Any
 
 import torch
 import triton
@@ -35,8 +36,16 @@ def cdiv(size: int, part: int) -> int:
 
 
 @functools.cache
+def _card(device: torch.device) -> tuple[int, int]:
+    """The major compute capability and the number of multiprocessors."""
+    if device.type != "cuda":
+        return 9, 1
+    card = torch.cuda.get_device_properties(device)
+    return card.major, card.multi_processor_count
+
+
 def processors(device: torch.device) -> int:
-    return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 1
+    return _card(device)[1]
 
 
 def programs(tiles: int, device: torch.device, each: int) -> int:
@@ -47,6 +56,21 @@ def programs(tiles: int, device: torch.device, each: int) -> int:
 def precision(dtype: torch.dtype) -> str:
     """Three TF32 products are as accurate as one in float32, and several times faster."""
     return "tf32" if allows_tf32(dtype) else "tf32x3"
+
+
+def linear_shape(like: Tensor, units: int, backward: bool) -> dict[str, Any]:
+    """Launch arguments of a kernel that runs `linear` on tiles of these [nodes, W] rows, BLOCK units at a time.
+
+    They are the largest that stay in registers. The backward pass holds three products, each in two parts, and
+    before Hopper their factors are in registers too.
+    """
+    width = padded(like.shape[1])
+    rows = block = min(64, 4096 // width)
+    if backward:
+        block = min(block, 32)
+        rows = rows if _card(like.device)[0] >= 9 else block
+    sizes = {"W": like.shape[1], "WP": width, "ROWS": rows, "UNITS": units, "BLOCK": min(padded(units), block)}
+    return sizes | {"PRECISION": precision(like.dtype), "num_warps": 4, "num_stages": 1}
 
 
 def new_partial(rows: int, sizes: list[int], like: Tensor) -> Tensor:
