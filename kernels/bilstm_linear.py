@@ -51,7 +51,7 @@ def project_kernel(
         total = tl.dot(a, b, total, input_precision="tf32x3" if pre.dtype.element_ty == tl.float32 else None)
     bias = weights + 4 * K * (D + K) + unit
     total += tl.load(bias, real, 0.0).to(tl.float32) + tl.load(bias + 4 * K, real, 0.0).to(tl.float32)
-    tl.store(pre + (node * 2 + side) * 4 * KP + column, total, node < nodes)
+    tl.store(pre + (node * 2 + side) * 4 * KP + column, tl.where(real, total, 0.0), node < nodes)
 
 
 @triton.jit(do_not_specialize=["nodes"])

@@ -14,10 +14,11 @@ Rows<float> side_of(const Tensor& tensor, int64_t side) {
 }
 
 std::array<Side, 2> sides_of(const Tensor& table, const OptionalTensor& neighbours, const Tensor& lengths,
-                             const Tensor& weights, int64_t slots) {
+                             const Tensor& weights, int64_t slots, int64_t hidden) {
   const int64_t units = weights.size(2) / 4, width = weights.size(1) - units - 1;
   const auto side = [&](int64_t index) {
     return Side{index,
+                hidden,
                 units,
                 width,
                 side_of(table, index),
@@ -35,16 +36,16 @@ int64_t count_tiles(const Tensor& lengths) { return (lengths.numel() + kTileRows
 // table [2, nodes, width or 4 units], weights [2, units + width + 1, 4 units], out [2, rows, hidden]
 void bilstm_mean_fwd(Tensor table, OptionalTensor neighbours, Tensor lengths, Tensor weights, int64_t slots,
                      Tensor out) {
-  const auto sides = sides_of(table, neighbours, lengths, weights, slots);
+  const auto sides = sides_of(table, neighbours, lengths, weights, slots, out.size(2));
   const Rows<float> outs[] = {side_of(out, 0), side_of(out, 1)};
-  const int64_t tiles = count_tiles(lengths), hidden = out.size(2);
+  const int64_t tiles = count_tiles(lengths);
   WorkQueue queue(2 * tiles, 1);
   queue.run([&](auto...) {
     Tile both[] = {Tile(sides[0]), Tile(sides[1])};
     queue.each([&](int64_t item) {
       const int64_t side = item / tiles;
       both[side].forward(item % tiles * kTileRows);
-      both[side].write_means(outs[side], hidden);
+      both[side].write_means(outs[side]);
     });
   });
 }
@@ -53,8 +54,8 @@ void bilstm_mean_fwd(Tensor table, OptionalTensor neighbours, Tensor lengths, Te
 // tasks, and rows of d_table to threads, in a fixed order, so the sums repeat bit for bit.
 void bilstm_mean_bwd(Tensor table, OptionalTensor neighbours, Tensor lengths, Tensor weights, int64_t slots,
                      Tensor grad, Tensor torch_weights, Tensor d_weights, OptionalTensor d_table) {
-  const auto sides = sides_of(table, neighbours, lengths, weights, slots);
-  const int64_t tasks = d_weights.size(0), hidden = grad.size(2), columns = table.size(2);
+  const auto sides = sides_of(table, neighbours, lengths, weights, slots, grad.size(2));
+  const int64_t tasks = d_weights.size(0), columns = table.size(2);
   const int64_t count = tasks * kTilesInTurn, turn_rows = count / 2 * kTileRows;
   std::vector<Tile> tiles;
   for (int64_t n = 0; n < count; ++n) tiles.emplace_back(sides[n % 2]);
@@ -62,7 +63,7 @@ void bilstm_mean_bwd(Tensor table, OptionalTensor neighbours, Tensor lengths, Te
   const auto run_tiles = [&](int64_t task, int64_t first_row) {
     for (int64_t n = task; n < count; n += tasks) {
       tiles[n].forward(first_row + n / 2 * kTileRows);
-      tiles[n].backward(side_of(grad, n % 2), hidden, side_of(torch_weights, n % 2), side_of(d_weights, task),
+      tiles[n].backward(side_of(grad, n % 2), side_of(torch_weights, n % 2), side_of(d_weights, task),
                         d_table.has_value());
     }
   };

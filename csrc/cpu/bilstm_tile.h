@@ -11,9 +11,10 @@ namespace hetkern {
 
 constexpr int64_t kTileRows = 24;
 
-// One direction's arguments. `units` and `width` are multiples of 16; gates are in torch's order (i, f, g, o).
+// One direction's arguments. `units` (hidden, padded) and `width` are multiples of 16; gates are in torch's order (i,
+// f, g, o).
 struct Side {
-  int64_t index, units, width;  // width: of x; 0 where `table` holds projected gates in place of x
+  int64_t index, hidden, units, width;  // width: of x; 0 where `table` holds projected gates in place of x
   Rows<float> table;
   Rows<float> weights;  // [units + width + 1, 4 units]: W_hh', W_ih' and the bias
   const int64_t* neighbours;
@@ -48,26 +49,27 @@ class Tile {
     std::fill_n(total_[0], kTileRows * units, 0.f);
     for (int64_t step = 0; step < steps_; ++step) {
       const int64_t first = starts_[step];
-      if (step) multiply(gates_.from(first), as_is(inputs_.from(first)), side_.weights, active(step), 4 * units, units);
+      if (step)
+        multiply(gates_.from(first), as_is(inputs_.from(first)), side_.weights, active(step), 4 * units, side_.hidden);
       for (int64_t n = 0; n < active(step); ++n) advance(step, n);
     }
   }
 
   // out is [rows, hidden].
-  void write_means(Rows<float> out, int64_t hidden) const {
+  void write_means(Rows<float> out) const {
     for (int64_t n = 0; n < count_; ++n) {
       const float share = share_of(n);
-      for (int64_t k = 0; k < hidden; ++k) out[rows_[n]][k] = total_[n][k] * share;
+      for (int64_t k = 0; k < side_.hidden; ++k) out[rows_[n]][k] = total_[n][k] * share;
     }
   }
 
   // Adds to d_weights, and leaves each cell's gradient for `gradient_of`. torch_weights is [4 units, units + width].
-  void backward(Rows<float> grad, int64_t hidden, Rows<float> torch_weights, Rows<float> d_weights, bool input_grad) {
+  void backward(Rows<float> grad, Rows<float> torch_weights, Rows<float> d_weights, bool input_grad) {
     const int64_t units = side_.units, width = side_.width;
     std::fill_n(total_[0], 3 * kTileRows * units, 0.f);
     for (int64_t n = 0; n < count_; ++n) {
       const float share = share_of(n);
-      for (int64_t k = 0; k < hidden; ++k) total_[n][k] = grad[rows_[n]][k] * share;
+      for (int64_t k = 0; k < side_.hidden; ++k) total_[n][k] = grad[rows_[n]][k] * share;
     }
     for (int64_t step = steps_ - 1; step >= 0; --step) {
       for (int64_t n = 0; n < active(step); ++n) retreat(step, n);

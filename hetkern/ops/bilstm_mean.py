@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -121,12 +122,22 @@ def _backward(
 
 def _plain_backward(grad: Tensor, x: Tensor, neighbours: Tensor | None, weights: Tensor) -> tuple[Tensor, Tensor]:
     """Runs the forward pass again on torch's LSTM. Under `create_graph` the result can be differentiated."""
-    again, cudnn = torch.is_grad_enabled(), torch.backends.cudnn
-    with torch.enable_grad(), cudnn.flags(enabled=False) if again else contextlib.nullcontext():
+    again = torch.is_grad_enabled()
+    with torch.enable_grad(), _without_cudnn() if again else contextlib.nullcontext():
         x, weights = (t.view_as(t) if again and t.requires_grad else t.detach().requires_grad_() for t in (x, weights))
         out = bilstm_mean_plain(x, neighbours, weights, grad.shape[1] // 2)
         d_x, d_weights = torch.autograd.grad(out, (x, weights), grad, create_graph=again)
     return d_x, d_weights
+
+
+@contextlib.contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """cuDNN's LSTM has no second derivative. `cudnn.flags` would fail once `fp32_precision` has been set."""
+    enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = enabled
 
 
 def _wants_exact(x: Tensor) -> bool:

@@ -121,6 +121,14 @@ def test_a_nan_reaches_only_the_rows_that_gather_it(backend):
 
 
 @backends
+def test_an_infinite_feature_only_saturates_the_gates(backend):
+    lstm, x, table = make_case(device_of(backend), hidden=5)
+    with torch.no_grad():
+        x[table[0, 0], 0] = torch.inf
+    assert_near(on(backend)(lstm, x, table), reference(*in_float64(lstm, x, table)), 2e-5)
+
+
+@backends
 def test_saturated_gates_stay_finite(backend):
     lstm, x, table = make_case(device_of(backend))
     assert_near(on(backend)(lstm, x * 1e6, table), reference(*in_float64(lstm, x * 1e6, table)), 1e-3)
@@ -186,16 +194,22 @@ def test_float64():
 
 
 @backends
-def test_second_derivatives(backend):
+def test_second_derivatives(backend, monkeypatch):
     def penalty_gradients(op, lstm, x, table):
         (d_x,) = torch.autograd.grad(op(lstm, x, table).square().sum(), x, create_graph=True)
         return torch.autograd.grad(d_x.square().sum(), [x, lstm.weight_hh_l0])
 
     case = make_case(device_of(backend))
-    with torch.backends.cudnn.flags(enabled=backend != "torch", allow_tf32=False):
-        got = penalty_gradients(on(backend), *case)
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", backend != "torch")
+    got = penalty_gradients(on(backend), *case)
     for ours, want in zip(got, penalty_gradients(reference, *in_float64(*case)), strict=True):
         assert_near(ours, want, 1e-4)
+
+
+def test_second_derivatives_under_the_newer_tf32_switch():
+    torch.backends.cudnn.conv.fp32_precision = "tf32"  # makes torch refuse to read allow_tf32
+    lstm, x, table = make_case("cpu")
+    assert torch.autograd.grad(on(None)(lstm, x, table).sum(), x, create_graph=True)[0].requires_grad
 
 
 @backends

@@ -11,7 +11,8 @@ from hetkern.ops.neighbour_table import row_lengths
 def bilstm_mean_plain(x: Tensor, neighbours: Tensor | None, weights: Tensor, hidden: int) -> Tensor:
     rows, slots = (x if neighbours is None else neighbours).shape[:2]
     if x.numel() == 0 or rows * slots == 0:
-        return x.new_zeros(rows, 2 * hidden) + x.flatten()[:0].sum() + weights[:, :0].sum()
+        zeros = x.new_zeros(rows, 2 * hidden) + (x.flatten()[:0].sum() + weights[:, :0].sum()).to(x.dtype)
+        return zeros if neighbours is None else zeros.masked_fill((neighbours != -1).any(1, keepdim=True), torch.nan)
     with torch.autocast(x.device.type, enabled=False):
         if neighbours is None:
             return _lstm(x.transpose(0, 1), weights.flatten(), hidden, sides=2).mean(0)
