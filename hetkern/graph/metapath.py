@@ -129,13 +129,19 @@ class Metapath:
 
 
 class _Kept(NamedTuple):
-    path: Metapath
+    """The paths that a graph has built rows of, and a copy of what they were made from."""
+
     num_nodes: dict[str, int]
     edges: dict[tuple[str, str, str], Tensor]
+    paths: dict[tuple[Hops, bool, bool], Metapath]
+
+    def is_stale(self, graph: "HeteroGraph", hops: Hops) -> bool:
+        """Compares the edges themselves, since an edit through NumPy or `.data` leaves no other trace."""
+        pairs = ((self.edges[key], graph.edges[key]) for key in self.edges.keys() & {hop.key for hop in hops})
+        return self.num_nodes != graph.num_nodes or not all(a.device == b.device and a.equal(b) for a, b in pairs)
 
 
-_kept: "weakref.WeakKeyDictionary[HeteroGraph, dict[tuple[Hops, bool, bool], _Kept]]"
-_kept = weakref.WeakKeyDictionary()
+_kept: "weakref.WeakKeyDictionary[HeteroGraph, _Kept]" = weakref.WeakKeyDictionary()
 
 
 def metapath(
@@ -144,19 +150,15 @@ def metapath(
     """See `HeteroGraph.metapath`."""
     if rows is None:
         return Metapath(graph, path, self_loops, instances).adjacency()
-    key = resolve(graph, path), self_loops, instances
-    paths = _kept.setdefault(graph, {})
-    if key not in paths or _is_stale(paths[key], graph):
-        edges = {hop.key: graph.edges[hop.key] for hop in key[0]}
-        copies = {relation: ends.clone() for relation, ends in edges.items()}
-        paths[key] = _Kept(Metapath(graph, *key), dict(graph.num_nodes), copies)
-    return paths[key].path.adjacency(rows)
-
-
-def _is_stale(kept: _Kept, graph: "HeteroGraph") -> bool:
-    """Compares the edges themselves, since an edit through NumPy or `.data` leaves no other trace."""
-    pairs = ((copy, graph.edges[relation]) for relation, copy in kept.edges.items())
-    return kept.num_nodes != graph.num_nodes or not all(a.device == b.device and a.equal(b) for a, b in pairs)
+    hops = resolve(graph, path)
+    if graph not in _kept or _kept[graph].is_stale(graph, hops):
+        _kept[graph] = _Kept(dict(graph.num_nodes), {}, {})
+    kept, key = _kept[graph], (hops, self_loops, instances)
+    if key not in kept.paths:
+        kept.paths[key] = Metapath(graph, *key)
+        for relation in {hop.key for hop in hops} - kept.edges.keys():
+            kept.edges[relation] = graph.edges[relation].clone()
+    return kept.paths[key].adjacency(rows)
 
 
 def _reached(chain: list[Csr], rows: Tensor) -> list[Csr]:

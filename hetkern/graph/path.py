@@ -113,9 +113,13 @@ def candidate_metapaths(graph: "HeteroGraph", target: str, beyond: bool = True) 
 def _checked_list(path: Any) -> Sequence[Any]:
     if not isinstance(path, Sequence):
         raise TypeError(f"a meta-path must be a string or a list of hops, got {type(path).__name__}")
+    if isinstance(path, Hop):
+        return [path]
     if not path:
         raise ValueError("a meta-path needs at least one hop, got none")
-    return [path] if isinstance(path, Hop) else path
+    if isinstance(path[0], str):
+        raise TypeError(f"a meta-path is a list of hops, got {path!r}; put one hop in a list, or join types with '-'")
+    return path
 
 
 def _read_hop(graph: "HeteroGraph", hop: Any) -> list[Hop]:

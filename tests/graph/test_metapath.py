@@ -114,21 +114,28 @@ def test_storage_follows_what_the_graph_gains():
 
 
 @needs_native
-@pytest.mark.parametrize(("papers", "tags", "repeats"), [(10_000, 100, 1), (600, 3, 50)])
-def test_the_result_is_the_same_on_any_number_of_threads(papers, tags, repeats):
-    """With many threads, some take over from others, and so come to a block's first row from within it."""
-    graph, before = tagged(papers, tags, "popular"), torch.get_num_threads()
+@pytest.mark.parametrize("uneven", [False, True])
+def test_the_result_is_the_same_on_any_number_of_threads(uneven):
+    """Threads take over from one another, and so visit the tree out of order."""
+    graph, path, before = tagged(10_000, 100, "popular"), "paper-tag-paper", torch.get_num_threads()
+    if uneven:
+        # While one thread is held up in the first 64 rows, another comes to the next block's first row from within it.
+        slow, quick = torch.arange(500_000), torch.arange(100)
+        tags = torch.cat([torch.stack([slow, 0 * slow]), torch.stack([quick, 0 * quick + 1])], 1)
+        readers = [[0, *range(256)], [1] + [0] * 64 + [1] * 192]
+        edges = {("paper", "has", "tag"): tags, ("reader", "follows", "tag"): readers}
+        graph, path = HeteroGraph({"paper": len(slow), "tag": 2, "reader": 256}, edges), "paper-tag-reader"
 
     def built(threads):
         torch.set_num_threads(threads)
         try:
-            layout = graph.metapath("paper-tag-paper").layout
+            layout = graph.metapath(path).layout
         finally:
             torch.set_num_threads(before)
         return layout.indptr, layout.indices, *layout.bicliques
 
     alone = built(1)
-    for threads in (2, 3, 8, 8) * repeats:
+    for threads in (2, 2, 2, 2, 3, 8):
         assert all(map(torch.equal, built(threads), alone))
 
 
@@ -154,6 +161,14 @@ def test_edits_to_the_graph_are_seen(edit, rows):
         graph.num_nodes["paper"] = 4
     want = expected(graph, resolve(graph, "paper-tag-paper"))
     assert held(graph.metapath("paper-tag-paper", rows=rows)).equal(want if rows is None else want[rows])
+
+
+def test_an_edit_reaches_every_path_that_was_kept():
+    graph, paths = tagged(3, 2, "one"), ["paper-tag-paper", "tag-paper"]
+    for _ in range(2):
+        for path in paths:
+            assert held(graph.metapath(path, rows=[0, 1, 2])).equal(expected(graph, resolve(graph, path)))
+        graph.edges["paper", "has", "tag"][1, 0] ^= 1
 
 
 def test_rows_reuse_the_relations_and_leave_the_graph_as_it_was(monkeypatch):

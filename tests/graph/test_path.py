@@ -93,7 +93,8 @@ def test_a_long_ambiguous_path_is_refused_quickly():
         ("", ValueError, "no node type ''"),
         ([], ValueError, "at least one hop"),
         ([("paper", "venue"), ("paper", "author")], ValueError, "ends at 'venue', but the next starts at 'paper'"),
-        (["paper", "author"], TypeError, "a hop must be"),
+        (("author", "writes", "paper"), TypeError, "put one hop in a list"),
+        ([("paper",)], TypeError, "a hop must be"),
         (None, TypeError, "string or a list of hops"),
     ],
 )
