@@ -118,7 +118,7 @@ def classifier_loss_bwd(
     sizes = [weight.numel(), bias.numel()]
     d_z, partial = torch.empty_like(z), new_partial(count, sizes, z)
     with torch.cuda.device_of(z):
-        classifier_loss_bwd_kernel[(count,)](
+        classifier_loss_bwd_kernel[(partial.shape[0],)](
             grads[0],
             sums if mean else None,
             z,

@@ -80,9 +80,8 @@ def project_bwd(
         if needed[1] or needed[2]:
             shape, sizes = _shape(weight, dtype), [weight.numel(), copies * width]
             grid = cdiv(features, shape["ROWS"]) * copies, cdiv(width, shape["COLUMNS"])
-            parts = max(1, 4 * processors(x.device) // (grid[0] * grid[1]))
-            span = cdiv(nodes, parts * 128) * 128
-            partial = new_partial(cdiv(nodes, span), sizes, x)
+            partial = new_partial(min(4 * processors(x.device) // (grid[0] * grid[1]), cdiv(nodes, 128)), sizes, x)
+            span = cdiv(nodes, partial.shape[0] * shape["DEPTH"]) * shape["DEPTH"]
             project_weight_kernel[(*grid, partial.shape[0])](
                 grads[0], x.contiguous(), mask, partial, partial.shape[1], copies, nodes, span, **shape
             )

@@ -64,7 +64,7 @@ def semantic_attention_bwd(
     d_messages, partial = torch.empty_like(messages), new_partial(count, sizes, messages) if sizes else None
     with torch.cuda.device_of(messages):
         through_out = _sums(inputs, None, grad, listed, groups, activation) if scorer or needed[2] else d_beta
-        semantic_bwd_kernel[(count,)](
+        semantic_bwd_kernel[(count if partial is None else partial.shape[0],)](
             grad,
             (through_out, d_beta),
             inputs,

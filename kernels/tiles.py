@@ -74,8 +74,9 @@ def linear_shape(like: Tensor, units: int, backward: bool) -> dict[str, Any]:
 
 
 def new_partial(rows: int, sizes: list[int], like: Tensor) -> Tensor:
-    """Uninitialised rows with room for sums of these sizes, each 64-byte aligned."""
-    return like.new_empty(rows, sum(map(_aligned, sizes)), dtype=torch.float32)
+    """Uninitialised rows with room for sums of these sizes, each 64-byte aligned. Fewer if they would pass 256 MiB."""
+    size = sum(map(_aligned, sizes))
+    return like.new_empty(max(1, min(rows, 2**26 // size)), size, dtype=torch.float32)
 
 
 def totals(partial: Tensor, sizes: list[int]) -> list[Tensor]:

@@ -79,8 +79,8 @@ class HANLayer(nn.Module):
         if options.node_attention == "learned":
             self.att_src, self.att_dst = nn.Parameter(torch.empty(shape)), nn.Parameter(torch.empty(shape))
         else:
-            self.register_buffer("att_src", torch.zeros(shape), persistent=False)
-            self.register_buffer("att_dst", torch.zeros(shape), persistent=False)
+            self.register_buffer("att_src", torch.empty(shape))
+            self.register_buffer("att_dst", torch.empty(shape))
         self.semantic = SemanticAttention({kind: len(names) for kind, names in self.into.items()}, options)
         self.reset_parameters()
 
@@ -88,6 +88,8 @@ class HANLayer(nn.Module):
         """Draws the attention vectors anew. The projections and `semantic` have this method too."""
         for att in self.parameters(recurse=False):
             nn.init.normal_(att, std=2 / math.sqrt((self.options.heads + 1) * self.options.width))
+        for att in self.buffers(recurse=False):  # equal scores give uniform attention
+            att.zero_()
 
     def forward(
         self, x: Mapping[str, Features], adjacencies: Mapping[str, Adjacency]

@@ -57,7 +57,7 @@ class SemanticAttention(nn.Module):
 
         Where each node has weights of its own, their mean is returned.
         """
-        if self.training and self.has_stored:
+        if self.training and self.has_stored and torch.is_grad_enabled():
             self.forget()
         groups = [Group(span.stop - span.start, nodes[kind]) for kind, span in self.spans.items()]
         if self.mode == "node":
@@ -69,7 +69,8 @@ class SemanticAttention(nn.Module):
                 out[kind] = combine(z, weights).to(messages.dtype)
                 means.append(weights.sum(1) / max(group.nodes, 1))
             return out, stacked(means)
-        scorer = self.stored if self.mode == "uniform" or self.has_stored else self._scorer()
+        fixed = self.mode == "uniform" or (self.has_stored and not self.training)
+        scorer = self.stored if fixed else self._scorer()
         embeddings, weights = semantic_attention(messages, groups, scorer, self.bias, self.activation, backend)
         parts = embeddings.split([group.nodes for group in groups]) if len(groups) > 1 else (embeddings,)
         return dict(zip(self.spans, parts, strict=True)), weights

@@ -146,6 +146,9 @@ def test_training_forgets_stored_weights():
     fresh = model(*model.prepare(other))
     model.store_semantic_weights(*model.prepare(graph))
     assert not torch.equal(model(*model.prepare(other)), fresh)
+    with torch.no_grad():
+        model.train()(*model.prepare(graph))
+    assert not torch.equal(model.eval()(*model.prepare(other)), fresh)
     model.train()(*model.prepare(graph))
     assert torch.equal(model.eval()(*model.prepare(other)), fresh)
 

@@ -33,7 +33,7 @@ def check(backend, x, copies, width, dropout, sparse, dtype=torch.float32, order
 
 @each_backend
 @pytest.mark.parametrize("sparse", [False, True])
-@pytest.mark.parametrize(("shape", "copies", "width", "dropout"), [((70, 20), 2, 64, 0.6), ((9, 33), 1, 131, 0.0)])
+@pytest.mark.parametrize(("shape", "copies", "width", "dropout"), [((135, 20), 2, 64, 0.6), ((9, 33), 1, 131, 0.0)])
 def test_matches_float64(backend, sparse, shape, copies, width, dropout):
     check(backend, torch.randn(shape) * (torch.rand(shape) < 0.3), copies, width, dropout, sparse)
 
