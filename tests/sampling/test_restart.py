@@ -141,3 +141,14 @@ def test_empty_requests():
 def test_bad_arguments_are_named(options, error, message):
     with pytest.raises(error, match=message):
         restart_neighbours(WalkGraph(tiny()), **options)
+
+
+@every_backend
+def test_a_start_draws_from_the_stream_that_it_is_given(backend):
+    walker = WalkGraph(tiny(), device_of(backend))
+    own = restart_visits(walker, [1], backend=backend)
+    same, other = restart_visits(walker, [1, 1], streams=[1, 99], backend=backend)
+    assert torch.equal(same, own[0]) and not torch.equal(other, same)
+    assert torch.equal(other, restart_visits(walker, [1], streams=[99], backend="torch")[0])
+    with pytest.raises(ValueError, match="streams must have a number for each"):
+        restart_neighbours(walker, [1, 2], streams=[0], backend=backend)
