@@ -80,7 +80,8 @@ class HANTask(Task):
         """Embeds every node, and stores the semantic weights in the model."""
 
     def _features(self, kind: str, ids: Tensor | None = None) -> Features:
-        return compact(Fetcher(self.world.device).start(self.graph.x[kind], ids)())
+        x, device = self.graph.x[kind], self.world.device
+        return compact(x.to(device).float() if ids is None else Fetcher(device).start(x, ids)())
 
     def _name_paths(self, edges: Iterable[int]) -> None:
         counted = zip(self.model.paths, edges, strict=True)
