@@ -28,7 +28,7 @@ def attention_fwd(
         if scan:
             biclique_scan_fwd(work.rows, h, s_src, s_dst, float(scoring.slope), results)
         if work.count:
-            shape = walk_shape(h, work, backward=False)
+            shape = walk_shape(h)
             attention_fwd_kernel[lane_grid(work.count, shape)](
                 h,
                 s_src,
@@ -61,7 +61,7 @@ def attention_bwd(
         if scan:
             biclique_scan_bwd(work.rows, grad, h, s_src, s_dst, packed, slope, results)
         if work.count:
-            shape = walk_shape(h, work, backward=True)
+            shape = walk_shape(grad)
             attention_bwd_kernel[lane_grid(work.count, shape)](
                 grad,
                 h,
@@ -90,8 +90,10 @@ def worth_scanning(layout: Layout, h: Tensor) -> bool:
     return saved * max(64, h.shape[1] * h.shape[2]) > 2_000_000 * 64
 
 
-def walk_shape(h: Tensor, work: Pass, backward: bool) -> dict[str, Any]:
-    return lane_shape(*h.shape[1:], h.element_size(), warps=2) | {"UNROLL": 4}
+def walk_shape(gathered: Tensor) -> dict[str, Any]:
+    """One warp a program. Deeper unrolling hides the cache's latency, but loses once the features outgrow it."""
+    _, heads, width = gathered.shape
+    return lane_shape(heads, width, gathered.element_size(), 1) | {"UNROLL": 4 if gathered.nbytes <= 1 << 25 else 2}
 
 
 def _merge(kernel: Any, work: Pass, results: tuple[Any, ...]) -> None:

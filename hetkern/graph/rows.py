@@ -80,9 +80,10 @@ class Rows:
     @cached_property
     def walk(self) -> Schedule | None:
         """The GPU's work when it visits every edge; None where rows serve as they are."""
-        if self.shared is None and self.num_edges <= _SMALL_GRAPH:
+        if self.shared is None:
             longest = int(self.indptr.diff().max()) if self.num_edges else 0
-            if longest <= _SHORT_ROW:
+            even = longest <= 32 or longest * self.num_rows <= 2 * self.num_edges
+            if longest <= _SHORT_ROW and (even or self.num_edges <= _SMALL_GRAPH):
                 return None
         return plan(self.ranges, self.num_rows, self.num_edges, scan=False)
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from hetkern.graph.indexing import offsets, owners, spans
 
 # Cutting stops once a GPU has this many segments to fill itself with, which also bounds the scratch.
-_ENOUGH_SEGMENTS = 1 << 17
-_SHORTEST_CUT = 128
+_ENOUGH_SEGMENTS = 1 << 16
+_SHORTEST_CUT = 256
 TILE = 64
 
 
@@ -44,12 +44,12 @@ class Tiles(NamedTuple):
     block: Tensor  # int32 [tiles]
     tile_ptr: Tensor  # int64 [blocks + 1]
     ptr: Tensor  # int64 [blocks + 1]: each block's columns, counted from 0
-    pairs: float  # the sum of the blocks' squared column counts
+    most_columns: int
 
     @staticmethod
     def of(sizes: Tensor) -> "Tiles":
         tile_ptr = offsets((sizes + TILE - 1) // TILE)
-        return Tiles(owners(tile_ptr, int(tile_ptr[-1])), tile_ptr, offsets(sizes), float(sizes.float().square().sum()))
+        return Tiles(owners(tile_ptr, int(tile_ptr[-1])), tile_ptr, offsets(sizes), int(sizes.max()))
 
 
 def plan(ranges: Ranges, num_rows: int, num_edges: int, scan: bool) -> Schedule:
