@@ -1,6 +1,7 @@
 """What the `train` commands share: the progress bar, Ctrl-C and the table of results."""
 
 import shlex
+import signal
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -42,12 +43,12 @@ def run_training(
     try:
         with memory_advice(advice):
             run = train(make_task, data, out, settings, device=device, observer=bar, **flags)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         bar.stop()
         if bar.folder and (bar.folder / CHECKPOINT).exists():
             again = f"--out {shlex.quote(str(bar.folder))} --resume" + (" in place of --overwrite" if overwrite else "")
             say(f"interrupted; to go on, repeat the command with {again}", stderr=True)
-        raise typer.Exit(130) from None
+        raise typer.Exit(128 + next(iter(interrupt.args), signal.SIGINT)) from None
     finally:
         bar.stop()
     if run is not None:

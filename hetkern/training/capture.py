@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map_only
 
+_MOST_SHAPES = 8
+
 
 class Captured:
     """`step`, run as it is for the first `warmup` calls and from a CUDA graph after them.
@@ -17,7 +19,7 @@ class Captured:
     Every call takes effect exactly once, so the results are those of calling `step` itself. Off the GPU it is just
     called, and so, with a warning, is a step that waits for the GPU. It may depend on the host only through its
     arguments, which are tensors and constants in any nest of tuples, lists and dicts. Each set of shapes and
-    constants gets a graph of its own. A training step sets its gradients to None first.
+    constants gets a graph of its own, up to eight. A training step sets its gradients to None first.
 
     What a call returns is overwritten by the next call, also of a step that shares memory with this one.
 
@@ -29,24 +31,27 @@ class Captured:
     def __init__(
         self, step: Callable[..., Any], device: torch.device, warmup: int = 2, share: "Captured | None" = None
     ) -> None:
-        self.step, self.device, self.warmup, self._enabled = step, device, warmup, device.type == "cuda"
+        self.step, self.device, self.warmup = step, device, warmup
+        self._waiting: set[Hashable] = set()
         self._calls: Counter[Hashable] = Counter()
         self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Tensor], Any]] = {}
-        if self._enabled:
+        if device.type == "cuda":
             self._stream: torch.cuda.Stream = share._stream if share else torch.cuda.Stream(device)
             self._pool: Any = share._pool if share else torch.cuda.graph_pool_handle()
 
     def __call__(self, *inputs: Any) -> Any:
-        if not self._enabled:
+        if self.device.type != "cuda":
             return self.step(*inputs)
         leaves, nest = tree_flatten(inputs)
         shapes = nest, *((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves)
+        if shapes in self._waiting or (shapes not in self._calls and len(self._calls) == _MOST_SHAPES):
+            return self.step(*inputs)
         if shapes not in self._graphs:
             self._calls[shapes] += 1
             if self._calls[shapes] == 1:
                 return self._warm_up(inputs)
             if self._calls[shapes] <= self.warmup:
-                return self._rehearse(inputs)
+                return self._rehearse(inputs, shapes)
             self._graphs[shapes] = self._capture(inputs)
         graph, held, result = self._graphs[shapes]
         if held:
@@ -63,8 +68,11 @@ class Captured:
         caller.wait_stream(self._stream)
         return result
 
-    def _rehearse(self, inputs: tuple[Any, ...]) -> Any:
-        """Looks for a wait for the GPU. In a capture it would fail, and leave the process unable to go on."""
+    def _rehearse(self, inputs: tuple[Any, ...], shapes: Hashable) -> Any:
+        """Looks for a wait for the GPU. In a capture it would fail, and leave the process unable to go on.
+
+        The step's other warnings are dropped here, having been shown in its first call.
+        """
         mode = torch.cuda.get_sync_debug_mode()
         with warnings.catch_warnings(record=True, action="always") as seen:
             torch.cuda.set_sync_debug_mode("warn")
@@ -73,7 +81,7 @@ class Captured:
             finally:
                 torch.cuda.set_sync_debug_mode(mode)
         if waits := [warning for warning in seen or () if "synchronizing CUDA operation" in str(warning.message)]:
-            self._enabled = False
+            self._waiting.add(shapes)
             place = f"{waits[0].filename}:{waits[0].lineno}"
             warnings.warn(f"a step waits for the GPU at {place}, so it runs without a CUDA graph", stacklevel=3)
         return result

@@ -69,7 +69,9 @@ def train(
             checkpoint = Checkpoint.decode(saved, str(out / CHECKPOINT))
             _check_same(checkpoint.record["identity"], identity)
             trainer.restore(checkpoint)
-            facts["resuming"] = f"after epoch {len(trainer.history)}"
+            if (done := len(trainer.history)) > settings.epochs:
+                raise ValueError(f"cannot resume with --epochs {settings.epochs}: the run has already done {done}")
+            facts["resuming"] = f"after epoch {done}"
 
         def save(checkpoint: Checkpoint) -> None:
             if folder:
@@ -91,7 +93,7 @@ def train(
             model=task.name,
             config=task.config,
             settings=dataclasses.asdict(settings),
-            data=data and str(data.resolve()),
+            data=None if data is None else str(data.resolve()),
             nodes=without_edges_and_features(graph),
             weights=task.model.state_dict(),
             embeddings=embeddings,
@@ -139,7 +141,8 @@ def _identity(task: Task, graph: HeteroGraph, settings: Settings, world: World, 
         **fixed,
         **task.config,
         "ranks": world.size,
-        "data checksum": _checksum(graph),
+        "mmap": mmap,
+        "data checksum": _checksum(graph, mmap),
     }
     return json.loads(json.dumps(identity))
 
@@ -153,7 +156,10 @@ def _checksum(graph: HeteroGraph, mapped: bool) -> int:
             features += [x.crow_indices(), x.col_indices(), x.values()]
         else:
             features.append(x[:: 1 + x.numel() // 2**24] if mapped else x)
-    return sum(zlib.crc32(tensor.contiguous().numpy(), nth) for nth, tensor in enumerate(structure + features))
+    total = 0
+    for tensor in structure + features:
+        total = zlib.crc32(tensor.contiguous().numpy().reshape(-1).data, total)
+    return total
 
 
 def _check_same(saved: dict[str, Any], now: dict[str, Any]) -> None:

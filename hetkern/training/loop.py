@@ -58,25 +58,26 @@ class Trainer:
     def fit(self, progress: Progress | None = None, save: Callable[[Checkpoint], None] | None = None) -> None:
         """Trains until the epochs or the patience run out, then puts the kept weights into the model.
 
-        `save` gets a checkpoint now and then, at the end, and before Ctrl-C or SIGTERM raises KeyboardInterrupt.
+        `save` gets a checkpoint now and then, at the end, and before Ctrl-C or SIGTERM raises KeyboardInterrupt,
+        whose argument is the signal.
         """
         saved_at = time.monotonic()
-        with _deferred_interrupt() as interrupt:
+        with _deferred_interrupt() as signals:
             while len(self.history) < self.settings.epochs and self.stopping.waited < self.settings.patience:
                 for done in self._epoch():
                     if progress:
                         progress(done, self.history)
                     due = time.monotonic() - saved_at >= self.settings.checkpoint_seconds
-                    stop, wanted = self.world.tally(interrupt.is_set(), due)
+                    stop, wanted = self.world.tally(len(signals), due)
                     if save and (stop or wanted):
                         save(self.checkpoint())
                         saved_at = time.monotonic()
                     if stop:
-                        raise KeyboardInterrupt
+                        raise KeyboardInterrupt(*signals)
             if save:
                 save(self.checkpoint())
-        if any(self.world.tally(interrupt.is_set())):
-            raise KeyboardInterrupt
+        if any(self.world.tally(len(signals))):
+            raise KeyboardInterrupt(*signals)
         self.task.model.eval()
         if self.stopping.kept_epoch:
             torch._foreach_copy_(list(self._weights.values()), list(self._kept.values()))
@@ -171,23 +172,23 @@ class _Loss(nn.Module):
 
 
 @contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
-    """Turns the first SIGINT or SIGTERM into an event. A second acts as usual."""
-    event = threading.Event()
+def _deferred_interrupt() -> Iterator[list[int]]:
+    """Only notes the first SIGINT or SIGTERM, in the list that it gives. A second acts as usual."""
+    signals: list[int] = []
     if threading.current_thread() is not threading.main_thread():
-        yield event
+        yield signals
         return
 
     def restore() -> None:
         for number, handler in previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
-    def defer(*_: object) -> None:
-        event.set()
+    def defer(number: int, _: object) -> None:
+        signals.append(number)
         restore()
 
     previous = {number: signal.signal(number, defer) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield event
+        yield signals
     finally:
         restore()

@@ -90,7 +90,10 @@ def load_run(folder: str | PathLike[str]) -> Run:
         with open(folder / "history.csv", newline="", encoding="utf-8") as file:
             history = [{name: json.loads(value) for name, value in row.items()} for row in csv.DictReader(file)]
         files = {name: folder / f"{name}.safetensors" for name in _TENSORS}
-        tensors = {k: safetensors.torch.load_file(f) if f.name in manifest["files"] else {} for k, f in files.items()}
+        tensors: dict[str, Any] = {
+            name: safetensors.torch.load_file(file) if file.name in manifest["files"] else {}
+            for name, file in files.items()
+        }
         return Run(
             **{key: manifest[key] for key in ("model", "config", "settings", "data")},
             nodes=load(folder / "nodes.npz"),
@@ -108,8 +111,8 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
-    ours = isinstance(manifest, dict) and manifest.get("format") == FORMAT and {"version", "files"} <= manifest.keys()
-    return manifest if ours else None
+    ours = isinstance(manifest, dict) and manifest.get("format") == FORMAT and "version" in manifest
+    return manifest if ours and isinstance(manifest.get("files"), list) else None
 
 
 def without_edges_and_features(graph: HeteroGraph) -> HeteroGraph:

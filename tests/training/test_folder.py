@@ -97,7 +97,11 @@ def test_resuming_may_add_epochs_but_change_nothing_else(tmp_path, graph):
     assert run_in(tmp_path / "run", epochs=5, resume=True).history == run_in(tmp_path / "five", epochs=5).history
     with pytest.raises(ValueError, match="seed was 0 and is now 1"):
         run_in(tmp_path / "run", seed=1, resume=True)
-    dataclasses.replace(graph, x={**graph.x, "paper": -graph.x["paper"]}).save(tmp_path / "other.npz")
+    with pytest.raises(ValueError, match="has already done 5"):
+        run_in(tmp_path / "run", resume=True)
+    edited = graph.x["paper"].clone()
+    edited[1001, 7] += 1
+    dataclasses.replace(graph, x={**graph.x, "paper": edited}).save(tmp_path / "other.npz")
     with pytest.raises(ValueError, match="data checksum was"):
         run_in(tmp_path / "run", tmp_path / "other.npz", resume=True)
 

@@ -87,7 +87,7 @@ def test_every_checkpoint_resumes_to_the_same_bits(graph, device):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_first(graph, number):
     handler, saved = signal.getsignal(number), []
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt, match=str(int(number))):
         trainer_on(graph).fit(lambda epochs, _: epochs > 2 and signal.raise_signal(number), saved.append)
     assert [(len(record["history"]), record["steps"]) for record, _ in saved] == [(2, 1)]
     assert signal.getsignal(number) is handler

@@ -51,7 +51,8 @@ def embed_share(
     by_layer = []
     for layer in model.layers:
         projected = {kind: _project(layer, kind, x[kind]) for kind in layer.touching}
-        outputs, weights = {}, {}
+        outputs: dict[str, list[Tensor]] = {}
+        weights: dict[str, Tensor] = {}
         for kind, names in layer.into.items():
             messages = []
             for name in names:

@@ -79,9 +79,12 @@ class HANTask(Task):
     def _embed_all(self) -> Embedded:
         """Embeds every node, and stores the semantic weights in the model."""
 
-    def _features(self, kind: str, ids: Tensor | None = None) -> Features:
+    def _features(self, kind: str) -> Features:
+        """Of this rank's share of the nodes, on its device."""
         x, device = self.graph.x[kind], self.world.device
-        return compact(x.to(device).float() if ids is None else Fetcher(device).start(x, ids)())
+        if self.world.size == 1:
+            return compact(x.to(device).float())
+        return compact(Fetcher(device).start(x, ids_of(self.world.share(x.shape[0]), x.device))())
 
     def _name_paths(self, edges: Iterable[int]) -> None:
         counted = zip(self.model.paths, edges, strict=True)
@@ -121,7 +124,7 @@ class SplitGraph(HANTask):
         super().__init__(graph, world, plan)
         model, relations = self.model, relations_for(self.model, graph, world.device)
         self._own = {kind: ids_of(world.share(count), world.device) for kind, count in graph.num_nodes.items()}
-        self._x = {kind: self._features(kind, self._own[kind]) for kind in model.features}
+        self._x = {kind: self._features(kind) for kind in model.features}
         self._pieces = {}
         for name, path in model.spellings.items():
             rows = self._own[model.paths[name][1]]
