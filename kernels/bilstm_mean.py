@@ -13,24 +13,22 @@ from hetkern.backend import interpreting
 from hetkern.kernels.bilstm_linear import input_gradient_kernel, project_kernel, weight_gradient_kernel
 from hetkern.kernels.bilstm_scaled import sum_by_node_kernel, sum_runs_kernel
 from hetkern.kernels.bilstm_steps import bilstm_steps_bwd_kernel, bilstm_steps_fwd_kernel
+from hetkern.kernels.tiles import cdiv, padded, processors
 from hetkern.ops.lstm_weights import rows_and_slots
 
-RUN = 64
-TUNE = {}
+RUN = 64  # sorted slots of one node that a program sums ahead
 
 
 def takes(hidden: int, exact: bool, device: torch.device) -> bool:
     """Whether one side's recurrent weights fit on chip."""
-    major, shared_memory = _card(device)
-    copies = 1 if major == 9 and not exact else 2  # only Hopper's products can read one copy both ways
-    return copies * 4 * _padded(hidden) ** 2 * (4 if exact else 2) + 24 * 1024 <= shared_memory
+    return _spare_memory(padded(hidden), exact, device) >= 16 * 1024
 
 
 def allocate_saved(x: Tensor, neighbours: Tensor | None, hidden: int, exact: bool) -> list[Tensor]:
     """The projected nodes, each step's h and c, and the rows' lengths."""
     rows, slots = rows_and_slots(x, neighbours)
     pre = _allocate_pre(x, hidden, exact)
-    return [pre, pre.new_empty(rows * slots, 2, 2, _padded(hidden)), x.new_empty(rows, dtype=torch.int32)]
+    return [pre, pre.new_empty(rows * slots, 2, 2, padded(hidden)), x.new_empty(rows, dtype=torch.int32)]
 
 
 def bilstm_mean_fwd(
@@ -41,12 +39,12 @@ def bilstm_mean_fwd(
     (rows, slots), nodes, width = rows_and_slots(x, neighbours), len(pre), x.shape[-1]
     sizes, out = _sizes(weights, hidden), x.new_empty(rows, 2 * hidden)
     with torch.cuda.device_of(x):
-        launch = _project_launch(sizes["KP"], exact)
-        grid = (_cdiv(nodes, launch["ROWS"]) * 8 * sizes["KP"] // launch["COLUMNS"],)
+        launch = _project_launch(sizes["KP"])
+        grid = (cdiv(nodes, launch["ROWS"]) * 8 * sizes["KP"] // launch["COLUMNS"],)
         project_kernel[grid](x, weights, pre, nodes, width, **sizes, **launch)
         w_hh = weights.to(pre.dtype)[:, 4 * hidden * width :]
-        launch = _steps_launch(rows, sizes["KP"], exact, backward=False)
-        bilstm_steps_fwd_kernel[_cdiv(rows, launch["ROWS"]), 2](
+        launch = _steps_launch(rows, sizes["KP"], exact, x.device)
+        bilstm_steps_fwd_kernel[cdiv(rows, launch["ROWS"]), 2](
             pre, w_hh, neighbours, out, states, lengths, rows, slots, nodes, **sizes, **launch
         )
     return out, saved
@@ -58,13 +56,13 @@ def bilstm_mean_bwd(
     pre, states, lengths = saved
     (rows, slots), width, hidden = rows_and_slots(x, neighbours), x.shape[-1], grad.shape[1] // 2
     sizes, exact = _sizes(weights, hidden), pre.dtype == torch.float32
-    padded, start_hh, start_bias = sizes["KP"], 4 * hidden * width, 4 * hidden * (width + hidden)
+    units, start_hh, start_bias = sizes["KP"], 4 * hidden * width, 4 * hidden * (width + hidden)
     with torch.cuda.device_of(x):
         rounded = weights.to(pre.dtype)
-        d_gates = pre.new_empty(rows * slots, 2, 4 * padded)
+        d_gates = pre.new_empty(rows * slots, 2, 4 * units)
         scales = pre.new_zeros(rows * slots, 2, dtype=torch.float32)
-        launch = _steps_launch(rows, padded, exact, backward=True)
-        bilstm_steps_bwd_kernel[_cdiv(rows, launch["ROWS"]), 2](
+        launch = _steps_launch(rows, units, exact, x.device)
+        bilstm_steps_bwd_kernel[cdiv(rows, launch["ROWS"]), 2](
             pre,
             rounded[:, start_hh:],
             neighbours,
@@ -78,8 +76,8 @@ def bilstm_mean_bwd(
             **sizes,
             **launch,
         )
-        parts = scales.new_empty(_parts(rows * slots, weights.shape[1]), *weights.shape)
-        _weight_gradient(d_gates, scales, states, (hidden, 4 * padded, 2 * padded), parts[..., start_hh:], None, sizes)
+        parts = scales.new_empty(_parts(rows * slots, weights.shape[1], x.device), *weights.shape)
+        _weight_gradient(d_gates, scales, states, (hidden, 4 * units, 2 * units), parts[..., start_hh:], None, sizes)
         if neighbours is not None:
             d_gates, scales = _sum_by_node(d_gates, scales, neighbours, len(pre))
         _weight_gradient(d_gates, scales, x, (width, width, 0), parts, parts[..., start_bias:], sizes)
@@ -94,7 +92,7 @@ def _sum_by_node(d_gates: Tensor, scales: Tensor, neighbours: Tensor, nodes: int
     columns = d_gates.shape[-1]
     runs = scales.new_empty(len(order) // RUN, 2, columns)
     d_pre, node_scales = d_gates.new_empty(nodes, 2, columns), scales.new_empty(nodes, 2)
-    launch = {"W": columns, "RUN": RUN, "UNROLL": 4, "num_warps": max(1, columns // 256)} | TUNE.get("sum", {})
+    launch = _sum_launch(columns)
     sum_runs_kernel[(2 * len(runs),)](d_gates, scales, order, ordered, runs, **launch)
     sum_by_node_kernel[(2 * nodes,)](d_gates, scales, order, ptr, runs, d_pre, node_scales, **launch)
     return d_pre, node_scales
@@ -110,11 +108,10 @@ def _weight_gradient(
     sizes: dict[str, int],
 ) -> None:
     count, parts, exact = len(d_gates), len(d_weight), d_gates.dtype == torch.float32
-    launch = {"ROWS": 32 if exact else 64, "COLUMNS": min(4 * sizes["KP"], 128), "DEPTH": 64, "STAGES": 3}
-    launch |= TUNE.get("hh" if d_bias is None else "ih", {})
-    span = _cdiv(count, parts * launch["ROWS"]) * launch["ROWS"]
+    launch = _weight_launch(sizes["KP"], exact)
+    span = cdiv(count, parts * launch["ROWS"]) * launch["ROWS"]
     features = width_and_strides[0] + (d_bias is not None)
-    tiles = _cdiv(features, launch["DEPTH"]) * 4 * sizes["KP"] // launch["COLUMNS"]
+    tiles = cdiv(features, launch["DEPTH"]) * 4 * sizes["KP"] // launch["COLUMNS"]
     weight_gradient_kernel[tiles, 2, parts](
         d_gates, scales, inputs, d_weight, d_bias, count, span, *width_and_strides, **sizes, **launch
     )
@@ -122,54 +119,52 @@ def _weight_gradient(
 
 def _input_gradient(d_pre: Tensor, scales: Tensor, x: Tensor, weights: Tensor, sizes: dict[str, int]) -> Tensor:
     d_x, nodes, width = torch.empty_like(x), len(d_pre), x.shape[-1]
-    columns = 32 if d_pre.dtype == torch.float32 else 64
-    launch = {"ROWS": 64, "COLUMNS": columns, "DEPTH": min(_padded(width), 128)} | TUNE.get("dx", {})
-    grid = (_cdiv(nodes, launch["ROWS"]) * _cdiv(width, launch["DEPTH"]),)
+    launch = _input_launch(width, d_pre.dtype == torch.float32)
+    grid = (cdiv(nodes, launch["ROWS"]) * cdiv(width, launch["DEPTH"]),)
     input_gradient_kernel[grid](d_pre, scales, weights, d_x, nodes, width, **sizes, **launch)
     return d_x
 
 
-def _project_launch(padded: int, exact: bool) -> dict[str, Any]:
-    return {"ROWS": 64 if exact else 128, "COLUMNS": min(4 * padded, 128), "DEPTH": 32} | TUNE.get("project", {})
+def _project_launch(units: int) -> dict[str, Any]:
+    return {"ROWS": 64, "COLUMNS": min(4 * units, 128), "DEPTH": 32}
 
 
-def _steps_launch(rows: int, padded: int, exact: bool, backward: bool) -> dict[str, Any]:
+def _steps_launch(rows: int, units: int, exact: bool, device: torch.device) -> dict[str, Any]:
+    """A step is bound by latency, so tiles are small and their gathers start two steps ahead where they fit."""
+    stages = 3 if _spare_memory(units, exact, device) >= (80 if exact else 40) * 1024 else 1
     approx = not (exact or interpreting() or torch.version.hip)
-    launch = {
-        "APPROX": approx,
-        "ROWS": 16 if exact or padded > 64 else 32,
-        "STAGES": 1,
-        "num_warps": 8 if padded > 64 else 4,
-    }
-    return launch | TUNE.get("bwd" if backward else "fwd", {})
+    return {"APPROX": approx, "ROWS": 16, "STAGES": stages, "num_warps": 4}
 
 
-def _parts(slots: int, side: int) -> int:
-    """The weights' gradient is summed in parts, enough to fill a large card, that take 64 MiB at most."""
-    return max(1, min(slots // 256, TUNE.get("parts", 132), 2**23 // side))
+def _sum_launch(columns: int) -> dict[str, Any]:
+    return {"W": columns, "RUN": RUN, "UNROLL": 4, "num_warps": max(1, columns // 256)}
+
+
+def _weight_launch(units: int, exact: bool) -> dict[str, Any]:
+    return {"ROWS": 32 if exact else 64, "COLUMNS": min(4 * units, 128), "DEPTH": 64, "STAGES": 3}
+
+
+def _input_launch(width: int, exact: bool) -> dict[str, Any]:
+    return {"ROWS": 64, "COLUMNS": 32 if exact else 64, "DEPTH": min(padded(width), 128)}
+
+
+def _parts(slots: int, side: int, device: torch.device) -> int:
+    """The weights' gradient is summed in parts, enough to fill the card, that take 64 MiB at most."""
+    return max(1, min(slots // 256, max(2, processors(device)), 2**23 // side))
 
 
 def _allocate_pre(x: Tensor, hidden: int, exact: bool) -> Tensor:
     nodes = x.shape[0] if x.dim() == 2 else x.shape[0] * x.shape[1]
-    return x.new_empty(nodes, 2, 4 * _padded(hidden), dtype=torch.float32 if exact else torch.float16)
+    return x.new_empty(nodes, 2, 4 * padded(hidden), dtype=torch.float32 if exact else torch.float16)
 
 
 @functools.cache
-def _card(device: torch.device) -> tuple[int, int]:
-    """The major compute capability, and the shared memory that one program may have."""
-    if device.type != "cuda":
-        return 9, 227 * 1024
-    card = torch.cuda.get_device_properties(device)
-    return card.major, getattr(card, "shared_memory_per_block_optin", 64 * 1024)
+def _spare_memory(units: int, exact: bool, device: torch.device) -> int:
+    """The shared memory left beside the recurrent weights, which the backward pass holds both ways round."""
+    card = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
+    total = getattr(card, "shared_memory_per_block_optin", 64 * 1024) if card else 227 * 1024
+    return total - 2 * 4 * units**2 * (4 if exact else 2)
 
 
 def _sizes(weights: Tensor, hidden: int) -> dict[str, int]:
-    return {"SIDE": weights.shape[1], "K": hidden, "KP": _padded(hidden)}
-
-
-def _padded(size: int) -> int:
-    return max(16, 1 << (size - 1).bit_length())
-
-
-def _cdiv(a: int, b: int) -> int:
-    return -(-a // b)
+    return {"SIDE": weights.shape[1], "K": hidden, "KP": padded(hidden)}

@@ -2,6 +2,9 @@
 
 A side is a direction. K is the hidden size and KP the power of two that holds it; the spare units have zero
 weights, so they stay 0. Gates are in torch's order: input, forget, cell, output.
+
+A tile is [rows, units] with under 64 rows, which keeps it off Hopper's warp-group products. Triton 3.6 gave wrong
+results on an H200 for the transposed form, which uses them.
 """
 
 import triton
@@ -25,15 +28,24 @@ def sigmoid(x: tl.tensor, APPROX: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def gate_weights(w_hh: tl.tensor, gate: tl.constexpr, K: tl.constexpr, KP: tl.constexpr) -> tl.tensor:
-    """[the gate's unit, h's unit]"""
+def gate_weights(w_hh: tl.tensor, K: tl.constexpr, KP: tl.constexpr) -> tl.tuple:
+    """For each gate, [h's unit, its unit]."""
     k = tl.arange(0, KP)
-    return tl.load(w_hh + (gate * K + k[:, None]) * K + k[None, :], (k[:, None] < K) & (k[None, :] < K), 0.0)
+    at, real = w_hh + k[None, :] * K + k[:, None], (k[:, None] < K) & (k[None, :] < K)
+    w_i, w_f = tl.load(at, real, 0.0), tl.load(at + K * K, real, 0.0)
+    return w_i, w_f, tl.load(at + 2 * K * K, real, 0.0), tl.load(at + 3 * K * K, real, 0.0)
 
 
 @triton.jit
-def gate_sum(pre: tl.tensor, present: tl.tensor, h: tl.tensor, w: tl.tensor) -> tl.tensor:
-    return product(w, h, tl.load(pre, present, 0.0).to(tl.float32))
+def gates(pre: tl.tensor, present: tl.tensor, h: tl.tensor, w: tl.tuple, APPROX: tl.constexpr) -> tl.tuple:
+    """(i, f, g, o). All four loads start before the first product, whose barriers no load can cross."""
+    KP: tl.constexpr = h.shape[1]
+    i, f = tl.load(pre, present, 0.0), tl.load(pre + KP, present, 0.0)
+    g, o = tl.load(pre + 2 * KP, present, 0.0), tl.load(pre + 3 * KP, present, 0.0)
+    i = sigmoid(product(h, w[0], i.to(tl.float32)), APPROX)
+    f = sigmoid(product(h, w[1], f.to(tl.float32)), APPROX)
+    g = tanh(product(h, w[2], g.to(tl.float32)), APPROX)
+    return i, f, g, sigmoid(product(h, w[3], o.to(tl.float32)), APPROX)
 
 
 @triton.jit
@@ -79,30 +91,27 @@ def bilstm_steps_fwd_kernel(
     STAGES: tl.constexpr,
 ) -> None:
     """out = the mean over steps of h, where c = f c + i g, h = o tanh(c) and (i, f, g, o) come from pre + W_hh h."""
-    side, k = tl.program_id(1), tl.arange(0, KP)[:, None]
+    side, k = tl.program_id(1), tl.arange(0, KP)[None, :]
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    w_hh += side * SIDE
-    w_i, w_f = gate_weights(w_hh, 0, K, KP), gate_weights(w_hh, 1, K, KP)
-    w_g, w_o = gate_weights(w_hh, 2, K, KP), gate_weights(w_hh, 3, K, KP)
+    w = gate_weights(w_hh + side * SIDE, K, KP)
     length = row_lengths(neighbours, row, rows, slots, nodes)
     if states is not None:
         tl.store(lengths + row, length, (row < rows) & (side == 0))
-    row, length = row[None, :], length[None, :]
+    row, length = row[:, None], length[:, None]
 
-    h = tl.zeros([KP, ROWS], w_i.dtype)
-    c, total = tl.zeros([KP, ROWS], tl.float32), tl.zeros([KP, ROWS], tl.float32)
+    h = tl.zeros([ROWS, KP], w[0].dtype)
+    c, total = tl.zeros([ROWS, KP], tl.float32), tl.zeros([ROWS, KP], tl.float32)
     for step in loop(0, tl.max(length), num_stages=STAGES):
         present = step < length
         at = row * slots + tl.where(side == 0, step, length - 1 - step)
-        gates = pre + (node_at(neighbours, at, present) * 2 + side) * 4 * KP + k
+        gathered = pre + (node_at(neighbours, at, present) * 2 + side) * 4 * KP + k
         if states is not None:
             state = states + (at * 2 + side) * 2 * KP + k
             tl.store(state, h, present)
             tl.store(state + KP, c, present)
-        i = sigmoid(gate_sum(gates, present, h, w_i), APPROX)
-        c *= sigmoid(gate_sum(gates + KP, present, h, w_f), APPROX)
-        c += i * tanh(gate_sum(gates + 2 * KP, present, h, w_g), APPROX)
-        output = sigmoid(gate_sum(gates + 3 * KP, present, h, w_o), APPROX) * tanh(c, APPROX)
+        i, f, g, o = gates(gathered, present, h, w, APPROX)
+        c = f * c + i * g
+        output = o * tanh(c, APPROX)
         total += tl.where(present, output, 0.0)
         h = output.to(h.dtype)
     mean = total * tl.where(length < 0, float("nan"), 1.0 / tl.maximum(length, 1))
@@ -129,33 +138,30 @@ def bilstm_steps_bwd_kernel(
     STAGES: tl.constexpr,
 ) -> None:
     """The gradient of each step's gate sums, last step first. The gates are recomputed from the saved h and c."""
-    side, k = tl.program_id(1), tl.arange(0, KP)[:, None]
-    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[None, :]
-    w_hh += side * SIDE
-    w_i, w_f = gate_weights(w_hh, 0, K, KP), gate_weights(w_hh, 1, K, KP)
-    w_g, w_o = gate_weights(w_hh, 2, K, KP), gate_weights(w_hh, 3, K, KP)
+    side, k = tl.program_id(1), tl.arange(0, KP)[None, :]
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    w = gate_weights(w_hh + side * SIDE, K, KP)
     length = tl.load(lengths + row, row < rows, 0)
     share = tl.load(grad + (row * 2 + side) * K + k, (row < rows) & (k < K), 0.0).to(tl.float32)
     share *= 1.0 / tl.maximum(length, 1)
 
-    d_h, d_c = share, tl.zeros([KP, ROWS], tl.float32)
+    d_h, d_c = share, tl.zeros([ROWS, KP], tl.float32)
     for back in loop(0, tl.max(length), num_stages=STAGES):
         present = back < length
         at = row * slots + tl.where(side == 0, length - 1 - back, back)
-        gates = pre + (node_at(neighbours, at, present) * 2 + side) * 4 * KP + k
+        gathered = pre + (node_at(neighbours, at, present) * 2 + side) * 4 * KP + k
         at = at * 2 + side
         h = tl.load(states + at * 2 * KP + k, present, 0.0)
-        c = tl.load(states + at * 2 * KP + KP + k, present, 0.0).to(tl.float32)
+        c = tl.load(states + at * 2 * KP + KP + k, present, 0.0)
+        i, f, g, o = gates(gathered, present, h, w, APPROX)
+        c = c.to(tl.float32)
+
         # |d_h| + |d_c| bounds every gate's gradient, but for the factor c, which is at most the row's length.
-        scale = tl.maximum(tl.max(tl.abs(d_h) + tl.abs(d_c), 0, keep_dims=True), TINY)
+        scale = tl.maximum(tl.max(tl.abs(d_h) + tl.abs(d_c), 1, keep_dims=True), TINY)
         tl.store(scales + at, scale, present)
         shrink = 1 / scale
         d_h, d_c = d_h * shrink, d_c * shrink
 
-        i = sigmoid(gate_sum(gates, present, h, w_i), APPROX)
-        f = sigmoid(gate_sum(gates + KP, present, h, w_f), APPROX)
-        g = tanh(gate_sum(gates + 2 * KP, present, h, w_g), APPROX)
-        o = sigmoid(gate_sum(gates + 3 * KP, present, h, w_o), APPROX)
         squashed = tanh(f * c + i * g, APPROX)
         d_h *= o
         d_o = (d_h * squashed * (1 - o)).to(h.dtype)
@@ -169,6 +175,6 @@ def bilstm_steps_bwd_kernel(
         tl.store(target + KP, d_f, present)
         tl.store(target + 2 * KP, d_g, present)
         tl.store(target + 3 * KP, d_o, present)
-        d_h = product(tl.trans(w_f), d_f, product(tl.trans(w_i), d_i, tl.zeros_like(d_h)))
-        d_h = product(tl.trans(w_o), d_o, product(tl.trans(w_g), d_g, d_h))
+        d_h = product(d_f, tl.trans(w[1]), product(d_i, tl.trans(w[0]), tl.zeros_like(d_h)))
+        d_h = product(d_o, tl.trans(w[3]), product(d_g, tl.trans(w[2]), d_h))
         d_h, d_c = share + d_h * scale, d_c * scale

@@ -1,5 +1,4 @@
 import torch
-from triton.runtime import driver
 
 from hetkern.kernels.bilstm_mean import bilstm_mean_bwd, bilstm_mean_fwd
 from hetkern.ops.lstm_weights import pack_weights
@@ -7,8 +6,7 @@ from tests.ops.bilstm_cases import make_case
 
 
 def launch():
-    widest = 128 if driver.active.get_current_target().arch == 90 else 64
-    for dtype, hidden, exact in (torch.float32, 64, False), (torch.float32, 64, True), (torch.bfloat16, widest, False):
+    for dtype, hidden, exact in (torch.float32, 64, False), (torch.float32, 64, True), (torch.bfloat16, 25, False):
         lstm, x, neighbours = make_case("cpu", dtype, rows=64, width=2 * hidden, hidden=hidden)
         weights = pack_weights(lstm)
         out, saved = bilstm_mean_fwd(x, neighbours, weights, hidden, exact, True)
