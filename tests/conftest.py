@@ -1,3 +1,4 @@
+import importlib.util
 import os
 from pathlib import Path
 from unittest import mock
@@ -30,6 +31,32 @@ def add_pictures():
     original = job.add_pictures
     with mock.patch.object(job, "add_pictures"):
         yield original
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_interpreter():
+    """Triton's interpreter patches its language anew at each call of a device function. Once a launch is enough."""
+    if os.environ.get("TRITON_INTERPRET") != "1" or not importlib.util.find_spec("triton"):
+        yield
+        return
+    from triton.runtime import interpreter
+
+    patch, launch, scopes = interpreter._patch_lang, interpreter.GridExecutor.__call__, {}
+
+    def patch_once(fn):
+        if fn.__module__ not in scopes:
+            scopes[fn.__module__] = patch(fn)
+        return scopes[fn.__module__]
+
+    def launch_afresh(*args, **kwargs):
+        scopes.clear()
+        return launch(*args, **kwargs)
+
+    with (
+        mock.patch.object(interpreter, "_patch_lang", patch_once),
+        mock.patch.object(interpreter.GridExecutor, "__call__", launch_afresh),
+    ):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -81,7 +81,7 @@ class Rows:
     def walk(self) -> Schedule | None:
         """The GPU's work when it visits every edge; None where rows serve as they are."""
         if self.shared is None:
-            longest = int(self.indptr.diff().max()) if self.num_edges else 0
+            longest = int(self.indptr.diff().max()) if self.num_edges > _SHORT_ROW else 0
             even = longest <= 32 or longest * self.num_rows <= 2 * self.num_edges
             if longest <= _SHORT_ROW and (even or self.num_edges <= _SMALL_GRAPH):
                 return None
