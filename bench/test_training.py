@@ -1,5 +1,6 @@
 """Whole runs of HAN: their accuracy, and their time on small graphs and at ogbn-mag's size."""
 
+import copy
 import dataclasses
 import json
 import statistics
@@ -86,7 +87,13 @@ def sampled_over_all_papers(scale):
 
 def test_sampled_epoch_at_mag_size(race):
     trainer = sampled_over_all_papers(MAG_SCALE)
-    contenders = {"epoch": one_more_epoch(trainer), "sampling alone": lambda: sum(1 for _ in trainer.task.loader)}
+    loader, bare = trainer.task.loader, copy.copy(trainer.task.loader)
+    bare.x = {}
+    contenders = {
+        "epoch": one_more_epoch(trainer),
+        "sampling alone": lambda: sum(1 for _ in bare),
+        "sampling and features": lambda: sum(1 for _ in loader),
+    }
     race(contenders, within_ms=1000 if ON_GPU else None, seconds=0.1)
 
 

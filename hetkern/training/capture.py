@@ -2,8 +2,8 @@
 
 import gc
 import warnings
-from collections import Counter
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,6 +11,16 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 _MOST_SHAPES = 8
+_Replay = tuple[torch.cuda.CUDAGraph, list[Tensor], Any]  # a graph, the tensors that it reads, and its result
+
+
+@dataclass
+class _Form:
+    """What is known of the step for one set of argument shapes."""
+
+    calls: int = 1
+    waits: bool = False
+    replay: _Replay | None = None
 
 
 class Captured:
@@ -32,9 +42,7 @@ class Captured:
         self, step: Callable[..., Any], device: torch.device, warmup: int = 2, share: "Captured | None" = None
     ) -> None:
         self.step, self.device, self.warmup = step, device, warmup
-        self._waiting: set[Hashable] = set()
-        self._calls: Counter[Hashable] = Counter()
-        self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Tensor], Any]] = {}
+        self._forms: dict[Hashable, _Form] = {}
         if device.type == "cuda":
             self._stream: torch.cuda.Stream = share._stream if share else torch.cuda.Stream(device)
             self._pool: Any = share._pool if share else torch.cuda.graph_pool_handle()
@@ -44,16 +52,16 @@ class Captured:
             return self.step(*inputs)
         leaves, nest = tree_flatten(inputs)
         shapes = nest, *((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves)
-        if shapes in self._waiting or (shapes not in self._calls and len(self._calls) == _MOST_SHAPES):
+        form = self._forms.get(shapes)
+        if form is None and len(self._forms) < _MOST_SHAPES:
+            self._forms[shapes] = _Form()
+            return self._warm_up(inputs)
+        if form is None or form.waits:
             return self.step(*inputs)
-        if shapes not in self._graphs:
-            self._calls[shapes] += 1
-            if self._calls[shapes] == 1:
-                return self._warm_up(inputs)
-            if self._calls[shapes] <= self.warmup:
-                return self._rehearse(inputs, shapes)
-            self._graphs[shapes] = self._capture(inputs)
-        graph, held, result = self._graphs[shapes]
+        form.calls += 1
+        if form.calls <= self.warmup:
+            return self._rehearse(inputs, form)
+        graph, held, result = form.replay = form.replay or self._capture(inputs)
         if held:
             torch._foreach_copy_(held, [x for x in leaves if isinstance(x, Tensor)])
         graph.replay()
@@ -68,7 +76,7 @@ class Captured:
         caller.wait_stream(self._stream)
         return result
 
-    def _rehearse(self, inputs: tuple[Any, ...], shapes: Hashable) -> Any:
+    def _rehearse(self, inputs: tuple[Any, ...], form: _Form) -> Any:
         """Looks for a wait for the GPU. In a capture it would fail, and leave the process unable to go on.
 
         The step's other warnings are dropped here, having been shown in its first call.
@@ -81,12 +89,12 @@ class Captured:
             finally:
                 torch.cuda.set_sync_debug_mode(mode)
         if waits := [warning for warning in seen or () if "synchronizing CUDA operation" in str(warning.message)]:
-            self._waiting.add(shapes)
+            form.waits = True
             place = f"{waits[0].filename}:{waits[0].lineno}"
             warnings.warn(f"a step waits for the GPU at {place}, so it runs without a CUDA graph", stacklevel=3)
         return result
 
-    def _capture(self, inputs: tuple[Any, ...]) -> tuple[torch.cuda.CUDAGraph, list[Tensor], Any]:
+    def _capture(self, inputs: tuple[Any, ...]) -> _Replay:
         graph, held = torch.cuda.CUDAGraph(), tree_map_only(Tensor, Tensor.clone, inputs)
         collecting = gc.isenabled()
         gc.disable()  # freeing an earlier graph in the middle of a capture would spoil it
