@@ -45,7 +45,7 @@ def project_fwd(
     x: Tensor, weight: Tensor, bias: Tensor | None, dropout: Scoring, dtype: torch.dtype
 ) -> tuple[Any, Any]:
     (copies, features, width), nodes = weight.shape, x.shape[0]
-    shape = _shape(weight, dtype)
+    shape = _shape(weight, dtype, nodes)
     grid = cdiv(nodes, shape["ROWS"]) * copies, cdiv(width, shape["COLUMNS"])
     # Few nodes with many features would leave most of the GPU idle, so the features are split as well.
     span = _SPAN if grid[0] * grid[1] < 2 * processors(x.device) and features > _SPAN else features
@@ -73,12 +73,12 @@ def project_bwd(
     d_x = d_weight = d_bias = None
     with torch.cuda.device_of(x):
         if needed[0]:
-            d_x, shape = x.new_empty(x.shape), _shape(weight, dtype)
+            d_x, shape = x.new_empty(x.shape), _shape(weight, dtype, nodes)
             project_input_kernel[(cdiv(nodes, shape["ROWS"]), cdiv(features, shape["COLUMNS"]))](
                 grads[0], weight.contiguous(), mask, d_x, copies, nodes, **shape
             )
         if needed[1] or needed[2]:
-            shape, sizes = _shape(weight, dtype), [weight.numel(), copies * width]
+            shape, sizes = _shape(weight, dtype, features), [weight.numel(), copies * width]
             grid = cdiv(features, shape["ROWS"]) * copies, cdiv(width, shape["COLUMNS"])
             partial = new_partial(min(4 * processors(x.device) // (grid[0] * grid[1]), cdiv(nodes, 128)), sizes, x)
             span = cdiv(nodes, partial.shape[0] * shape["DEPTH"]) * shape["DEPTH"]
@@ -90,10 +90,11 @@ def project_bwd(
     return d_x, d_weight, d_bias
 
 
-def _shape(weight: Tensor, dtype: torch.dtype) -> dict[str, Any]:
+def _shape(weight: Tensor, dtype: torch.dtype, rows: int) -> dict[str, Any]:
+    """For a product with this many rows."""
     _, features, width = weight.shape
-    shape = {"F": features, "W": width, "ROWS": 64, "COLUMNS": 64, "DEPTH": 32, "PRECISION": precision(dtype)}
-    return shape | {"num_warps": 4, "num_stages": 3}
+    shape = {"F": features, "W": width, "COLUMNS": 64, "DEPTH": 32, "PRECISION": precision(dtype), "num_stages": 3}
+    return shape | ({"ROWS": 128, "num_warps": 8} if rows > 64 else {"ROWS": 64, "num_warps": 4})
 
 
 def _mask(dropout: Scoring) -> tuple[Tensor, int, float] | None:

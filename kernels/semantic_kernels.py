@@ -8,7 +8,16 @@ import triton
 import triton.language as tl
 
 from hetkern.kernels.loops import loop
-from hetkern.kernels.tiles import add_linear_gradients, add_to, linear, load_rows, own_first_tile, own_row, store_rows
+from hetkern.kernels.tiles import (
+    add_linear_gradients,
+    add_to,
+    linear,
+    load_rows,
+    own_first_tile,
+    own_row,
+    product,
+    store_rows,
+)
 
 
 @triton.jit
@@ -162,7 +171,7 @@ def semantic_bwd_kernel(
                     hidden = _tanh(hidden)
                     add_to(own + QUERY_AT + unit, tl.sum(d_scores * hidden, 0), unit < UNITS)
                     d_hidden = d_scores * query[None, :] * (1 - hidden * hidden)
-                    d_z = tl.dot(d_hidden, weight, d_z, input_precision=PRECISION)
+                    d_z += product(d_hidden, weight, PRECISION)
                     add_linear_gradients(own, d_hidden, z, unit, UNITS, W, PRECISION)
             if ACTIVATION == "relu":
                 d_z = tl.where(z <= 0, 0.0, d_z)

@@ -31,11 +31,6 @@ def dense_backend(backend: str | None, like: Tensor, suits: bool = True, has_cpp
     return name if suits and like.numel() else "torch"
 
 
-def allows_tf32(dtype: torch.dtype) -> bool:
-    """Whether products for a result of this dtype may round their factors to TF32."""
-    return dtype != torch.float32 or torch.backends.cuda.matmul.fp32_precision == "tf32"
-
-
 class Fused(torch.autograd.Function):
     """Runs an op's kernels."""
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from hetkern.backend import kernels
 from hetkern.graph.sparse_features import Features, SparseFeatures, as_features
 from hetkern.ops.checks import check_probability, check_tensor
-from hetkern.ops.fused import allows_tf32, dense_backend, run
+from hetkern.ops.fused import dense_backend, run
 from hetkern.ops.plain import project as plain
 from hetkern.ops.scoring import Scoring, draw_seed
 
@@ -37,7 +37,7 @@ def project(
             return plain.sum_bags(x, weight, bias, mask, by_node=True).to(dtype)
         name = dense_backend(backend, weight, has_cpp=True)
         return _SumBags.apply(x, weight, bias, mask, True, name).to(dtype)
-    suits = backend == "triton" or dropout > 0 or _slow_in_cublas(x, weight, dtype)
+    suits = backend == "triton" or dropout > 0  # with no mask to fuse, cuBLAS is as fast
     has_cpp = dropout > 0 and dtype == torch.float32
     name = dense_backend(backend, x, suits, has_cpp) if weight.numel() else "torch"
     return run("project", name, plain.project, (x, weight, bias), mask, dtype)[0]
@@ -58,13 +58,6 @@ class _SumBags(torch.autograd.Function):
         _, of_table, of_bias, *_ = ctx.needs_input_grad
         d_table = _SumBags.apply(ctx.x, grad, None, *ctx.settings) if of_table else None
         return None, d_table, grad.sum(1) if of_bias else None, None, None, None
-
-
-def _slow_in_cublas(x: Tensor, weight: Tensor, dtype: torch.dtype) -> bool:
-    """cuBLAS keeps float32's accuracy only without tensor cores, which shows once a product outlasts its launch."""
-    if torch.compiler.is_compiling():
-        return False
-    return not allows_tf32(dtype) and x.shape[0] * weight.numel() > 1 << 29
 
 
 def _checked_dtype(x: Features, weight: Tensor, bias: Tensor | None) -> torch.dtype:
