@@ -14,6 +14,7 @@ from torch import Tensor
 
 from hetkern.graph.adjacency import Adjacency
 from hetkern.graph.handle import handle_of
+from hetkern.graph.traced import TracedAdjacency
 from hetkern.pyg.conversion import Conversion, Request
 
 Graph = Tensor | Adjacency
@@ -39,15 +40,8 @@ def adjacencies_of(
     tensors = [graph.handle if isinstance(graph, Adjacency) else graph for graph in graphs]
     if torch.compiler.is_compiling():
         handles = _handles_op(tensors, *request, device)
-        return [_Traced(handle, device, num_edges[k] if num_edges else -1) for k, handle in enumerate(handles)]
+        return [TracedAdjacency(x, device, num_edges=num_edges[k] if num_edges else -1) for k, x in enumerate(handles)]
     return _converted(tensors, request, device).adjacencies
-
-
-class _Traced(Adjacency):
-    """Stands for an adjacency while torch.compile traces, when nothing but its handle exists yet."""
-
-    def __init__(self, handle: Tensor, device: torch.device, num_edges: int) -> None:
-        self.handle, self.device, self.num_edges = handle, device, num_edges
 
 
 @torch.compiler.disable  # where a caller cannot be compiled, as with a sparse matrix, its callees are tried

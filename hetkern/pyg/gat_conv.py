@@ -16,6 +16,9 @@ from hetkern.pyg.cache import adjacencies_of
 from hetkern.pyg.conversion import Request
 from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_plain_linear
 
+# Up to this many projected features, a few torch ops take the GPU less time to launch than the fused scores do.
+_FEW_FEATURES = 1 << 22
+
 
 class GATConv(FusedLayer, torch_geometric.nn.GATConv):
     """`torch_geometric.nn.GATConv`, with the same arguments, results and checkpoints."""
@@ -75,13 +78,16 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
         lin_src, lin_dst = (self.lin_src, self.lin_dst) if self.lin is None else (self.lin, self.lin)
         shape = -1, self.heads, self.out_channels
         h, num_src = lin_src(x_src).view(shape), x_src.shape[0]
-        if x_dst is None:
-            h, s_src, _ = path_scores(h, self.att_src, self.att_dst.detach(), Wiring((num_src,), (0,), (0,), (0,)))
+        h_dst = None if x_dst is None else h if x_dst is x_src and lin_dst is lin_src else lin_dst(x_dst).view(shape)
+        if h_dst is None:
+            s_src = (h * self.att_src).sum(2)
             return h, s_src, s_src.new_zeros(num_dst, self.heads)
-        if x_dst is x_src and lin_dst is lin_src:
+        if h.is_cuda and not torch.compiler.is_compiling() and max(h.numel(), h_dst.numel()) <= _FEW_FEATURES:
+            return h, (h * self.att_src).sum(2), (h_dst * self.att_dst).sum(2)
+        if h_dst is h:
             return path_scores(h, self.att_src, self.att_dst, Wiring((num_src,), (0,), (0,), (num_dst,)))
-        h = torch.cat([h, lin_dst(x_dst).view(shape)])
-        return path_scores(h, self.att_src, self.att_dst, Wiring((num_src, num_dst), (0,), (1,), (num_dst,)))
+        wiring = Wiring((num_src, num_dst), (0,), (1,), (num_dst,))
+        return path_scores(torch.cat([h, h_dst]), self.att_src, self.att_dst, wiring)
 
     def _edge_terms(self, graph: Any, edge_attr: Tensor | None, loops: int | None) -> tuple[Tensor, Tensor | None]:
         """The edges as the adjacency orders them, loops included, and their features' [edges, heads] scores."""

@@ -13,20 +13,22 @@ from hetkern.graph.hetero import Relation
 from hetkern.ops.attention import attention
 from hetkern.ops.checks import check_tensor
 from hetkern.ops.path_scores import path_scores
-from hetkern.ops.paths import Group, Wiring
 from hetkern.ops.plain.path_scores import stacked
-from hetkern.ops.plain.semantic_attention import Scorer
-from hetkern.ops.semantic_attention import semantic_attention
 from hetkern.pyg.cache import Graph, adjacencies_of
 from hetkern.pyg.conversion import Request
 from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_plain_linear
+from hetkern.pyg.han_block import Block
+from hetkern.pyg.joining import Joint
+
+# A layer of fewer edges times channels is bound by its launches. A node of a relation counts as four edges.
+_SMALL_LAYER = {"cuda": 1 << 28, "cpu": 1 << 22}
 
 
 class HANConv(FusedLayer, torch_geometric.nn.HANConv):
     """`torch_geometric.nn.HANConv`, with the same arguments, results and checkpoints.
 
-    All relations into a node type run as one block-diagonal graph, and nothing is held for each edge. Types
-    stay apart so that, as in PyG, one that the loss does not reach costs no backward pass and gets no gradient.
+    All relations into a node type run as one block-diagonal graph, and nothing is held for each edge. A small
+    layer joins all its types too. A large one does not, so that a type which the loss ignores costs no backward pass.
     """
 
     propagate_type: ClassVar = {"x": PairTensor, "alpha": PairTensor}
@@ -74,14 +76,22 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
         incoming: dict[str, list[Relation]] = {}
         for relation in graphs:
             incoming.setdefault(relation[2], []).append(relation)
-        adjacencies = self._adjacencies(h, graphs, list(incoming.values()), by_edge)
+        counts = {kind: x.shape[0] for kind, x in x_dict.items()}
         out: dict[str, Tensor | None] = dict.fromkeys(x_dict)
+        is_plain = not (by_edge or return_semantic_attention_weights or torch.compiler.is_compiling())
+        if is_plain and incoming and all(counts[kind] for kind in incoming):
+            return out | self._embed(h, graphs, self._blocks(incoming, counts, edge_index_dict))
+
+        blocks = [Block.of({kind: relations}, counts) for kind, relations in incoming.items()]
         betas, alphas = dict(out), {}
-        for (kind, relations), adjacency in zip(incoming.items(), adjacencies, strict=True):
-            counts = {relation: _num_edges(graphs[relation]) for relation in relations} if by_edge else {}
-            messages, alpha = self._attend(adjacency, h, relations, counts, masks, return_attention_weights)
-            out[kind], betas[kind] = self._combine(messages, Group(len(relations), h[kind].shape[0]))
+        for kind, block, adjacency in zip(incoming, blocks, self._adjacencies(graphs, blocks, by_edge), strict=True):
+            edge_counts = {relation: _num_edges(graphs[relation]) for relation in block.relations} if by_edge else {}
+            messages, alpha = self._attend(adjacency, h, block, edge_counts, masks, return_attention_weights)
             alphas.update(alpha)
+            if counts[kind]:
+                out[kind], betas[kind] = block.combine(messages, self.k_lin.weight, self.k_lin.bias, self.q)
+            else:
+                out[kind] = messages.flatten(1).to(self.q.dtype)
         asked: list[Any] = [betas] if return_semantic_attention_weights else []
         if return_attention_weights:
             asked.append({relation: alphas[relation] for relation in graphs})
@@ -104,14 +114,40 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
             graphs[relation] = fusable
         return graphs
 
-    def _adjacencies(
-        self, h: dict[str, Tensor], graphs: dict[Relation, Graph], groups: list[list[Relation]], by_edge: bool
-    ) -> Sequence[Adjacency]:
+    def _blocks(
+        self, incoming: dict[str, list[Relation]], counts: dict[str, int], given: Mapping[Relation, Any]
+    ) -> list[Block]:
+        if len(incoming) > 1:
+            work = sum([_num_edges(graph) + 4 * (counts[src] + counts[dst]) for (src, _, dst), graph in given.items()])
+            if work * self.out_channels > _SMALL_LAYER[self.q.device.type]:
+                return [Block.of({kind: relations}, counts) for kind, relations in incoming.items()]
+        return [Block.of(incoming, counts)]
+
+    @torch.compiler.disable
+    def _embed(self, h: dict[str, Tensor], graphs: dict[Relation, Graph], blocks: list[Block]) -> dict[str, Tensor]:
+        """The embeddings of the blocks' types, for an eager call that asks for nothing else."""
+        settings = self.negative_slope, self.dropout if self.training else 0.0, id(self)
+        scorer, out = (self.k_lin.weight, self.k_lin.bias, self.q), {}
+        for block, adjacency in zip(blocks, self._adjacencies(graphs, blocks, by_edge=False), strict=True):
+            if len(block.kinds) == 1:
+                out[block.kinds[0]] = block.embed(adjacency, *settings, (*map(stacked, self._parts(h, block)), *scorer))
+            else:
+                joint = Joint()
+                rows = block.embed(adjacency, *settings, (*joint.stack(self._parts(h, block), block.feeds()), *scorer))
+                out.update(zip(block.kinds, joint.split(rows, [group.nodes for group in block.groups]), strict=True))
+        return out
+
+    def _parts(self, h: dict[str, Tensor], block: Block) -> list[list[Tensor]]:
+        """The block's projected tables, its source vectors and its destination vectors."""
+        keys, lin_src, lin_dst = ["__".join(relation) for relation in block.relations], self.lin_src, self.lin_dst
+        return [[h[table] for table in block.tables], [lin_src[key] for key in keys], [lin_dst[key] for key in keys]]
+
+    def _adjacencies(self, graphs: dict[Relation, Graph], blocks: list[Block], by_edge: bool) -> Sequence[Adjacency]:
+        groups = [block.relations for block in blocks]
         relations = [relation for group in groups for relation in group]
-        counts = {kind: rows.shape[0] for kind, rows in h.items()}
         request = Request(
-            [counts[src] for src, _, _ in relations],
-            [counts[dst] for _, _, dst in relations],
+            [block.wiring.sizes[table] for block in blocks for table in block.wiring.sources],
+            [count for block in blocks for count in block.wiring.num_dst],
             [len(group) for group in groups],
             "\n".join(["/".join(relation) for relation in relations]),
             flipped=self.flow != "source_to_target",
@@ -124,22 +160,14 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
         self,
         adjacency: Adjacency,
         h: dict[str, Tensor],
-        relations: list[Relation],
+        block: Block,
         edge_counts: dict[Relation, int],
         masks: Mapping[Relation, Tensor],
         return_weights: bool,
     ) -> tuple[Tensor, dict[Relation, Tensor]]:
         """Node-level attention into one type: [relations * nodes, heads, width], and the weights if asked for."""
-        kind, keys = relations[0][2], ["__".join(relation) for relation in relations]
-        tables = list(dict.fromkeys([src for src, _, _ in relations] + [kind]))
-        wiring = Wiring(
-            tuple([h[table].shape[0] for table in tables]),
-            tuple([tables.index(src) for src, _, _ in relations]),
-            (tables.index(kind),) * len(relations),
-            (h[kind].shape[0],) * len(relations),
-        )
-        att_src, att_dst = (stacked([vectors[key] for key in keys]) for vectors in (self.lin_src, self.lin_dst))
-        h_src, s_src, s_dst = path_scores(stacked([h[table] for table in tables]), att_src, att_dst, wiring)
+        tables, att_src, att_dst = (stacked(parts) for parts in self._parts(h, block))
+        h_src, s_src, s_dst = path_scores(tables, att_src, att_dst, block.wiring)
         arguments = adjacency, h_src, s_src, s_dst, self.negative_slope, self.dropout if self.training else 0.0
         mask = None
         if any(relation in masks for relation in edge_counts):
@@ -148,15 +176,6 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
             return attention(*arguments, edge_weight=mask), {}
         z, alpha = attention(*arguments, edge_weight=mask, return_weights=True)
         return z, dict(zip(edge_counts, alpha.to(self.q.dtype).split(list(edge_counts.values())), strict=True))
-
-    def _combine(self, messages: Tensor, group: Group) -> tuple[Tensor, Tensor | None]:
-        """Semantic attention over one type's relations: its embeddings, and their weights."""
-        messages = messages.flatten(1).to(self.q.dtype)
-        if group.nodes == 0:
-            return messages, None
-        scorer = Scorer(self.k_lin.weight, self.k_lin.bias, self.q.squeeze(0))
-        out, beta = semantic_attention(messages, [group], scorer, activation="relu")
-        return out.to(messages.dtype), beta.to(messages.dtype)
 
 
 def _mask(masks: Mapping[Relation, Tensor], relation: Relation, count: int, s_dst: Tensor) -> Tensor:

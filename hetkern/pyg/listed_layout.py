@@ -10,6 +10,8 @@ from hetkern.graph.rows import Rows
 
 # Up to here, preparing a graph costs more than a step on it, and a sampled graph lives for one step.
 _SMALL_GRAPH = 1 << 20
+# Up to here, no row can be long enough to repay waiting for the GPU to find out.
+_TINY_GRAPH = 1 << 12
 
 
 def sorted_layout(edges: Tensor, num_src: int, num_dst: int) -> Layout:
@@ -46,6 +48,12 @@ class _ListedLayout(Layout):
     @cached_property
     def edge_ids(self) -> Sided:
         return Sided(*(order.long() for order in self.salts))
+
+    def _rows(self, indptr: Tensor, indices: Tensor, by_dst: bool) -> Rows:
+        rows = super()._rows(indptr, indices, by_dst)
+        if self.num_edges <= _TINY_GRAPH:
+            rows.walk = None
+        return rows
 
     @cached_property
     def _grouped_by_src(self) -> tuple[Tensor, Tensor]:

@@ -55,10 +55,11 @@ def test_equals_pyg(counts, graphs, heads, width, slope):
         for r, (count, form) in graphs.items()
     }
     assert_as_pyg(conv, x, edges, True)
+    assert_as_pyg(conv, x, edges)
 
 
 @pytest.mark.parametrize("converted", [RELATIONS, RELATIONS[1::2], RELATIONS[:1]])
-def test_takes_adjacencies(converted):
+def test_takes_adjacencies(converted, types_run):
     x, edges = random_inputs()
     mixed = edges | {r: hetkern.Adjacency.from_edge_index(edges[r], size_of(r)) for r in converted}
     assert_as_pyg(layer(), x, edges, our_args=(x, mixed))
@@ -75,7 +76,13 @@ def test_no_relations():
     assert layer(HANConv)(random_inputs()[0], {}) == dict.fromkeys("abc")
 
 
-def test_what_the_loss_does_not_reach_has_no_gradient():
+@pytest.fixture(params=["joined", "apart"])
+def types_run(request, monkeypatch):
+    if request.param == "apart":
+        monkeypatch.setattr("hetkern.pyg.han_conv._SMALL_LAYER", {DEVICE: 0})
+
+
+def test_what_the_loss_does_not_reach_has_no_gradient(types_run):
     theirs, inputs = layer(), random_inputs()
     ours = accelerated(theirs)
     for conv in theirs, ours:
@@ -90,7 +97,7 @@ def test_a_nan_spreads_through_the_semantic_weights():
     assert layer(HANConv)(x, edges)["a"].isnan().all()
 
 
-def test_second_derivatives():
+def test_second_derivatives(types_run):
     def penalty_gradients(conv):
         rows = x["b"].clone().requires_grad_()
         (slope,) = torch.autograd.grad(conv(x | {"b": rows}, edges)["a"].square().sum(), rows, create_graph=True)
