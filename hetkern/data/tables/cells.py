@@ -20,6 +20,7 @@ class Values(NamedTuple):
     rows: np.ndarray | None
     codes: np.ndarray
     texts: pa.Array
+    may_repeat: bool  # whether trimming or composing may have made two texts the same
 
     def row_numbers(self) -> np.ndarray:
         return np.arange(len(self.codes)) if self.rows is None else self.rows
@@ -32,9 +33,8 @@ class Values(NamedTuple):
         if not dropped.any():
             return self
         keep = ~dropped[self.codes]
-        return Values(
-            self.row_numbers()[keep], (np.cumsum(~dropped) - 1)[self.codes[keep]], self.texts.filter(~dropped)
-        )
+        codes = (np.cumsum(~dropped) - 1)[self.codes[keep]]
+        return Values(self.row_numbers()[keep], codes, self.texts.filter(~dropped), self.may_repeat)
 
 
 def as_numpy(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -70,7 +70,9 @@ def distinct(column: pa.ChunkedArray, rows: np.ndarray | None, missing: list[str
     """The cells that are not blank or missing, without outer spaces. Texts come in the order of their first use."""
     integers = pa.types.is_integer(column.type) and not column.null_count
     codes, texts = number_cells(column if integers else as_text(column))
-    texts = pc.utf8_trim_whitespace(texts.cast(TEXT))
+    raw = texts.cast(TEXT)
+    texts = pc.utf8_trim_whitespace(raw)
     if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
         texts = pa.array([unicodedata.normalize("NFC", text.strip("\ufeff\u200b")) for text in texts.to_pylist()], TEXT)
-    return Values(rows, codes, texts).without(as_numpy(pc.is_in(texts, pa.array(["", *missing], TEXT))))
+    values = Values(rows, codes, texts, may_repeat=not texts.equals(raw))
+    return values.without(as_numpy(pc.is_in(texts, pa.array(["", *missing], TEXT))))

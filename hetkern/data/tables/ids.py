@@ -90,7 +90,11 @@ def implied_ids(mentions: list[Mention], kind: str, ignore_case: bool | None) ->
         return mentions[nth], at - starts[nth]
 
     lower = cells.folded(texts)
-    node, first = _numbered(texts if ignore_case is False else lower)
+    keys = texts if ignore_case is False else lower
+    if len(mentions) == 1 and not mentions[0].values.may_repeat and keys.equals(texts):
+        node = first = np.arange(len(texts), dtype=np.int32)
+    else:
+        node, first = _numbered(keys)
     if ignore_case is None and not lower.equals(texts):
         for at in np.flatnonzero(cells.as_numpy(pc.not_equal(texts, texts.take(first[node]))))[:1]:
             mention, code = mention_of(at)
