@@ -41,6 +41,8 @@ def predict(
     if scores:
         rows = [(name, *own.values()) for name, own in scores.items()]
         print_table(["split", "labelled nodes", "macro F1", "micro F1"], rows)
+    if data is None:
+        say("these are the nodes as they were in training; give DATA for new rows")
     new = (table["split"] == "new").sum()
     say(f"wrote {len(table):,} predictions to {out}" + (f", {new:,} of them for new nodes" if new else ""))
 

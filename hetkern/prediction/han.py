@@ -25,7 +25,7 @@ class AppliedHAN(Applied):
         """Runs the last layer on this node's neighbours alone, however large the meta-paths are."""
         model, layer = self._model, self._model.layers[-1]
         graph, node = relations_for(model, self.graph, self.device), torch.tensor([row], device=self.device)
-        own, messages, seen = layer.project(kind, self._last_inputs(kind, node)), [], []
+        own, messages, seen = layer.project(kind, self._last_inputs(kind, node)), [], {}
         for name in layer.into[kind]:
             source, path, s_dst = layer.paths[name][0], model.spellings[name], own[name].s_dst
             whole = graph.metapath(path, model.options.self_loops, instances=self.run.config["instances"], rows=node)
@@ -36,10 +36,10 @@ class AppliedHAN(Applied):
             by_edge = adjacency.attention_weights([0], s_src, s_dst, model.options.negative_slope)[0].mean(1).cpu()
             shares = torch.zeros(len(neighbours)).index_add_(0, slots.cpu(), by_edge)
             shares, order = shares.sort(descending=True, stable=True)
-            seen.append((name, source, neighbours.cpu()[order], shares))
+            seen[name] = source, neighbours.cpu()[order], shares
         stacked = torch.stack(messages)
         weights = layer.semantic.weights(kind, stacked)
-        parts = [Part(name, float(weight), *rest) for weight, (name, *rest) in zip(weights, seen, strict=True)]  # type: ignore[arg-type]
+        parts = [Part(name, float(weight), *seen[name]) for name, weight in zip(seen, weights, strict=True)]
         return layer.semantic.combine(kind, stacked, weights).cpu(), parts
 
     @cached_property

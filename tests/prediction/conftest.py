@@ -1,23 +1,10 @@
 import functools
 import shutil
-from pathlib import Path
 
 import pytest
 
 from tests.cli.support import run_command
-
-SHOP = Path(__file__).parents[2] / "examples" / "shop"
-_HETGNN = "hetgnn --dim 16 --walks 3 --epochs 2 --batch-size 30 --lr 0.01"
-RECIPES = {
-    "han": "han --epochs 30",
-    "han, two layers": "han --epochs 5 --layers 2 --semantic-attention node --instances --metapath brand-product "
-    "--metapath product-brand --metapath product-customer-product",
-    "han, sampled": "han --epochs 5 --fanout 2 --inference sampled --seed 3",
-    "hetgnn": _HETGNN,
-    "hetgnn, held out": f"{_HETGNN} --loss labels --hold-out bought",
-}
-each_run = pytest.mark.parametrize("recipe", RECIPES)
-each_model = pytest.mark.parametrize("recipe", ["han", "hetgnn"])
+from tests.prediction.support import RECIPES, SHOP
 
 
 @pytest.fixture(scope="session")

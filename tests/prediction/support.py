@@ -1,8 +1,23 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
+import pytest
 
 from tests.support import DEVICES
 
+SHOP = Path(__file__).parents[2] / "examples" / "shop"
+_HETGNN = "hetgnn --dim 16 --walks 3 --epochs 2 --batch-size 30 --lr 0.01"
+RECIPES = {
+    "han": "han --epochs 30",
+    "han, two layers": "han --epochs 5 --layers 2 --semantic-attention node --instances --metapath brand-product "
+    "--metapath product-brand --metapath product-customer-product",
+    "han, sampled": "han --epochs 5 --fanout 2 --inference sampled --seed 3",
+    "hetgnn": _HETGNN,
+    "hetgnn, held out": f"{_HETGNN} --loss labels --hold-out bought",
+}
+each_run = pytest.mark.parametrize("recipe", RECIPES)
+each_model = pytest.mark.parametrize("recipe", ["han", "hetgnn"])
 # cuDNN and the kernels multiply in TF32 on a GPU.
 TOLERANCE = 1e-5 if DEVICES == ["cpu"] else 5e-3
 

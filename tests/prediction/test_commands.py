@@ -4,8 +4,7 @@ import pytest
 
 import hetkern
 from tests.cli.support import run_command
-from tests.prediction.conftest import each_model
-from tests.prediction.support import append
+from tests.prediction.support import append, each_model
 
 
 @pytest.fixture(autouse=True)

@@ -5,8 +5,7 @@ import torch
 
 import hetkern
 from hetkern.training.han import han_from_run
-from tests.prediction.conftest import SHOP, each_model
-from tests.prediction.support import TOLERANCE, append
+from tests.prediction.support import SHOP, TOLERANCE, append, each_model
 
 
 @pytest.mark.parametrize("recipe", ["han", "han, two layers", "hetgnn", "hetgnn, held out"])

@@ -12,8 +12,16 @@ from sklearn.metrics import f1_score
 import hetkern
 from hetkern.data import synthetic
 from tests.cli.support import run_command
-from tests.prediction.conftest import RECIPES, SHOP, each_model, each_run
-from tests.prediction.support import TOLERANCE, append, assert_same_embeddings, edit
+from tests.prediction.support import (
+    RECIPES,
+    SHOP,
+    TOLERANCE,
+    append,
+    assert_same_embeddings,
+    each_model,
+    each_run,
+    edit,
+)
 
 EXACT = [recipe for recipe in RECIPES if "sampled" not in recipe]
 NEW = {

@@ -12,7 +12,7 @@ from hetkern.reports.names import legible
 from hetkern.training import job
 from hetkern.training.run import CONFUSION, CURVES, MAP, PICTURES
 from tests.cli.support import run_command
-from tests.prediction.conftest import SHOP
+from tests.prediction.support import SHOP
 from tests.reports.runs import made_up_run
 
 AWKWARD = ["Машинное обучение", "自然言語処理", r"_$\nonsense$", "very long " * 30, "a\nb"]

@@ -189,3 +189,10 @@ def test_the_movie_example(data_dir, tmp_path):
     classes = graph.classes["movie"]
     firsts = [next((classes.index(g) for g in genres.split("|") if g in classes), -1) for genres in movies["genres"]]
     assert graph.y["movie"].tolist() == firsts and graph.x["movie"].is_sparse_csr
+
+
+def test_ids_of_one_column_that_differ_only_by_spaces_are_one_node():
+    table = {"user": ["a", "a ", "b"], "item": ["x", "y", "y"]}
+    edges = [{"relation": "user/likes/item", "table": table, "source": "user", "destination": "item"}]
+    graph = hetkern.data.from_tables(edges=edges)
+    assert graph.edges["user", "likes", "item"].tolist() == [[0, 0, 1], [0, 1, 1]]
