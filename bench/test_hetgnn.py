@@ -52,7 +52,7 @@ def plain_step(task, ragged):
 
     Without `ragged`, padding counts as a neighbour. That is another model, but cuDNN's and oneDNN's fastest case.
     """
-    model, loader = PlainHetGNN(task.model.encoder, ragged), task.loader
+    model, loader = PlainHetGNN(task.model.encoder, ragged).train(), task.loader
     loader.static, static = False, loader.static
     batch, loader.static = loader.batch(0, 0), static
     neighbours = batch.neighbours

@@ -204,9 +204,8 @@ class HetGNNTask(Task):
         if self.labels:
             x, y, device = embeddings[self.labels.target], self.labels.y, self.world.device
             train, val, test = ((x[ids].to(device), y[ids].to(device)) for ids in self.labels.split)
-            classifier = classifier or nn.Linear(x.shape[1], self.config["classes"], device=device).requires_grad_(
-                False
-            )
+            if classifier is None:
+                classifier = nn.Linear(x.shape[1], self.config["classes"], device=device).requires_grad_(False)
             if not classifier.weight.requires_grad:
                 classifier.weight[:], classifier.bias[:] = fit_logistic(train, classifier.out_features, val)
             sets = {"val": val, "test": test}
