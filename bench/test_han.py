@@ -20,6 +20,7 @@ PATHS = {
     "acm": ["paper-author-paper", "paper-subject-paper"],
     "dblp": ["author-paper-author", "author-paper-conference-paper-author", "author-paper-term-paper-author"],
     "mag-like": ["paper-author-paper"],
+    "140 relations": [f"node/r{number}/node" for number in range(140)],
 }
 GPU_TARGETS = {"imdb": 10, "acm": 12, "dblp": 15, "mag-like": 6}
 CPU_TARGETS = {"imdb": 3, "acm": 40, "dblp": 40}
@@ -28,7 +29,13 @@ ADAM = {"lr": 0.005, "weight_decay": 0.001}
 
 @functools.lru_cache(maxsize=1)
 def graph_of(name):
-    return synthetic.mag_like(SCALE) if name == "mag-like" else hetkern.load(data_path(f"{name}.npz"))
+    if name == "mag-like":
+        return synthetic.mag_like(SCALE)
+    if name == "140 relations":
+        edges = {tuple(path.split("/")): torch.randint(1000, (2, 5000)) for path in PATHS[name]}
+        x, y, split = torch.randn(1000, 64), torch.randint(4, (1000,)), torch.arange(1000).split(400)
+        return hetkern.HeteroGraph({"node": 1000}, edges, x={"node": x}, y={"node": y}, splits={"random": split})
+    return hetkern.load(data_path(f"{name}.npz"))
 
 
 def task_of(name, **options):
@@ -64,25 +71,26 @@ def user_step(model, inputs, labels, **adam):
 
 
 class PyGHAN(torch.nn.Module):
-    def __init__(self, x, edges, classes, dropout):
+    def __init__(self, x, edges, classes, options):
         super().__init__()
         ((self.kind, rows),) = x.items()
         pyg = pytest.importorskip("torch_geometric.nn")
-        self.conv = pyg.HANConv(rows.shape[1], 64, ([self.kind], list(edges)), heads=8, dropout=dropout)
-        self.classifier = torch.nn.Linear(64, classes)
+        width, metadata = options.heads * options.width, ([self.kind], list(edges))
+        self.conv = pyg.HANConv(rows.shape[1], width, metadata, heads=options.heads, dropout=options.dropout)
+        self.classifier = torch.nn.Linear(width, classes)
 
     def forward(self, x, edges):
         return self.classifier(self.conv(x, edges)[self.kind])
 
 
 def pyg_steps(task, *forms):
-    kind, dropout = task.target, task.model.options.dropout
+    kind = task.target
     x = {kind: task.graph.x[kind].to_dense().to(DEVICE)}
     edges = {(kind, path, kind): adjacency.edge_index() for path, adjacency in task.adjacencies.items()}
     torch.compiler.reset()
 
     def step(form):
-        model = PyGHAN(x, edges, task.model.classes, dropout).to(DEVICE)
+        model = PyGHAN(x, edges, task.model.classes, task.model.options).to(DEVICE)
         model = torch.compile(model) if "compiled" in form else model
         if "CUDA graph" in form:
             return replayed(user_step(model, (x, edges), task.labels, fused=True, capturable=True))
@@ -97,7 +105,7 @@ def our_steps(name, **options):
     return task, {"trainer": trainer_step(task), "eager module": eager}
 
 
-@pytest.mark.parametrize("name", PATHS)
+@pytest.mark.parametrize("name", GPU_TARGETS)
 def test_step(race, name):
     task, steps = our_steps(name, **pyg_form())
     if ON_GPU:
@@ -116,6 +124,12 @@ def test_step_without_edge_dropout(race, name):
         race({f"trainer, dropout {task.model.options.dropout}": trainer_step(task)} | pyg_steps(task, peer), {peer: 25})
 
 
-@pytest.mark.parametrize("name", PATHS)
+@pytest.mark.parametrize(("name", "heads", "width"), [("140 relations", 8, 8), ("imdb", 4, 64), ("imdb", 3, 11)])
+def test_step_of_another_shape(race, name, heads, width):
+    task, steps = our_steps(name, **pyg_form(heads, width))
+    race(steps | pyg_steps(task, "PyG", *(["PyG, CUDA graph"] if ON_GPU else [])), faster={"PyG": 1})
+
+
+@pytest.mark.parametrize("name", GPU_TARGETS)
 def test_step_with_the_papers_settings(race, name):
     race(our_steps(name)[1])

@@ -88,8 +88,8 @@ class HANLayer(nn.Module):
         """Draws the attention vectors anew. The projections and `semantic` have this method too."""
         for att in self.parameters(recurse=False):
             nn.init.normal_(att, std=2 / math.sqrt((self.options.heads + 1) * self.options.width))
-        for att in self.buffers(recurse=False):  # equal scores give uniform attention
-            att.zero_()
+        for fixed in self.buffers(recurse=False):  # equal scores give uniform attention
+            fixed.zero_()
 
     def forward(
         self, x: Mapping[str, Features], adjacencies: Mapping[str, Adjacency]
