@@ -91,14 +91,13 @@ def weight_gradient_kernel(
     d_gates: tl.tensor,  # [count, 2, 4 KP], scaled
     scales: tl.tensor,  # [count, 2]
     inputs: tl.tensor,  # `count` rows of D features, ROW_STRIDE apart, and each side's SIDE_STRIDE further on
-    d_weight: tl.tensor,  # [parts, 2, 4 K, D], the sides SIDE apart
-    d_bias: tl.tensor,  # [parts, 2, 2, 4 K], likewise; or None
+    partial: tl.tensor,  # [parts, 2, 4 K (D + BIAS)]: the weight's gradient, then the bias's
     count: tl.tensor,
     span: tl.tensor,
     D: tl.constexpr,
     ROW_STRIDE: tl.constexpr,
     SIDE_STRIDE: tl.constexpr,
-    SIDE: tl.constexpr,
+    BIAS: tl.constexpr,
     K: tl.constexpr,
     KP: tl.constexpr,
     ROWS: tl.constexpr,
@@ -106,7 +105,7 @@ def weight_gradient_kernel(
     DEPTH: tl.constexpr,
     STAGES: tl.constexpr,
 ) -> None:
-    """d_weight = d_gates' inputs, over one part of `span` rows. One program owns DEPTH features by COLUMNS columns.
+    """d_gates.T @ inputs, over one part of `span` rows. One program owns DEPTH features by COLUMNS columns.
 
     The inputs take on the rows' scales. To fit float16 again, each feature is divided by its peak so far, and the
     sum is rescaled as the peak rises. The bias is feature D, which is always 1.
@@ -123,7 +122,7 @@ def weight_gradient_kernel(
         a = tl.load(inputs + row[None, :] * ROW_STRIDE + side * SIDE_STRIDE + d, written[None, :] & (d < D), 0.0)
         b = tl.load(d_gates + (row[:, None] * 2 + side) * 4 * KP + column, written[:, None], 0.0)
         a = a.to(tl.float32)
-        if d_bias is not None:
+        if BIAS:
             a = tl.where(d == D, 1.0, a)
         a *= scale[None, :]
         higher = tl.maximum(peak, tl.max(tl.abs(a), 1, keep_dims=True))
@@ -132,8 +131,33 @@ def weight_gradient_kernel(
         peak = higher
     total *= peak
     unit, real = weight_row(column, K, KP)
-    start = (part * 2 + side) * SIDE
-    tl.store(d_weight + start + unit * D + d, total, real & (d < D))
-    if d_bias is not None:
-        for bias in tl.static_range(2):
-            tl.store(d_bias + start + bias * 4 * K + unit + (d - D), total, real & (d == D))
+    partial += (part * 2 + side) * 4 * K * (D + BIAS)
+    tl.store(partial + unit * D + d, total, real & (d < D))
+    if BIAS:
+        tl.store(partial + 4 * K * D + unit + (d - D), total, real & (d == D))
+
+
+@triton.jit(do_not_specialize=["parts_ih", "parts_hh"])
+def sum_parts_kernel(
+    partial_ih: tl.tensor,  # [parts_ih, 2, 4 K (D + 1)]
+    partial_hh: tl.tensor,  # [parts_hh, 2, 4 K K]
+    d_weights: tl.tensor,  # [2, SIDE]
+    parts_ih: tl.tensor,
+    parts_hh: tl.tensor,
+    D: tl.constexpr,
+    SIDE: tl.constexpr,
+    K: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Adds up the parts of `weight_gradient_kernel`, in the order of the packed weights. Both biases get one sum."""
+    IH: tl.constexpr = 4 * K * D
+    HH: tl.constexpr = 4 * K * K
+    at, side = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[None, :], tl.program_id(1)
+    in_hh = (at >= IH) & (at < IH + HH)
+    at_ih = tl.where(at < IH, at, IH + at % (4 * K))
+    total = tl.zeros([16, BLOCK], tl.float32)
+    for first in loop(0, tl.maximum(parts_ih, parts_hh), 16):
+        part = first + tl.arange(0, 16)[:, None]
+        total += tl.load(partial_ih + (part * 2 + side) * (IH + 4 * K) + at_ih, ~in_hh & (part < parts_ih), 0.0)
+        total += tl.load(partial_hh + (part * 2 + side) * HH + (at - IH), in_hh & (part < parts_hh), 0.0)
+    tl.store(d_weights + side * SIDE + at, tl.sum(total, 0, keep_dims=True), at < SIDE)

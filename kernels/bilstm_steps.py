@@ -28,12 +28,16 @@ def sigmoid(x: tl.tensor, APPROX: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def gate_weights(w_hh: tl.tensor, K: tl.constexpr, KP: tl.constexpr) -> tl.tuple:
-    """For each gate, [h's unit, its unit]."""
+def gate_weight(w_hh: tl.tensor, gate: tl.constexpr, K: tl.constexpr, KP: tl.constexpr) -> tl.tensor:
+    """[h's unit, the gate's unit]"""
     k = tl.arange(0, KP)
-    at, real = w_hh + k[None, :] * K + k[:, None], (k[:, None] < K) & (k[None, :] < K)
-    w_i, w_f = tl.load(at, real, 0.0), tl.load(at + K * K, real, 0.0)
-    return w_i, w_f, tl.load(at + 2 * K * K, real, 0.0), tl.load(at + 3 * K * K, real, 0.0)
+    return tl.load(w_hh + (gate * K + k[None, :]) * K + k[:, None], (k[:, None] < K) & (k[None, :] < K), 0.0)
+
+
+@triton.jit
+def gate_weights(w_hh: tl.tensor, K: tl.constexpr, KP: tl.constexpr) -> tl.tuple:
+    w_i, w_f = gate_weight(w_hh, 0, K, KP), gate_weight(w_hh, 1, K, KP)
+    return w_i, w_f, gate_weight(w_hh, 2, K, KP), gate_weight(w_hh, 3, K, KP)
 
 
 @triton.jit
@@ -75,7 +79,7 @@ def node_at(neighbours: tl.tensor, at: tl.tensor, present: tl.tensor) -> tl.tens
 @triton.jit(do_not_specialize=["rows", "slots", "nodes"])
 def bilstm_steps_fwd_kernel(
     pre: tl.tensor,  # [nodes, 2, 4, KP]: W_ih x + b
-    w_hh: tl.tensor,  # [2, 4, K, K], the sides SIDE apart
+    weights: tl.tensor,  # [2, SIDE]: W_ih, W_hh, b_ih, b_hh
     neighbours: tl.tensor,  # [rows, slots], or None where slot i holds node i
     out: tl.tensor,  # [rows, 2, K]
     states: tl.tensor,  # [rows * slots, 2, 2, KP]: the h and c that each step starts from; None in inference
@@ -93,7 +97,8 @@ def bilstm_steps_fwd_kernel(
     """out = the mean over steps of h, where c = f c + i g, h = o tanh(c) and (i, f, g, o) come from pre + W_hh h."""
     side, k = tl.program_id(1), tl.arange(0, KP)[None, :]
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    w = gate_weights(w_hh + side * SIDE, K, KP)
+    w_hh = weights + (side + 1) * SIDE - 4 * K * (K + 2)
+    w = gate_weights(w_hh, K, KP)
     length = row_lengths(neighbours, row, rows, slots, nodes)
     if states is not None:
         tl.store(lengths + row, length, (row < rows) & (side == 0))
@@ -121,13 +126,13 @@ def bilstm_steps_fwd_kernel(
 @triton.jit(do_not_specialize=["rows", "slots"])
 def bilstm_steps_bwd_kernel(
     pre: tl.tensor,
-    w_hh: tl.tensor,
+    weights: tl.tensor,
     neighbours: tl.tensor,
     states: tl.tensor,
     lengths: tl.tensor,
     grad: tl.tensor,  # [rows, 2, K]
     d_gates: tl.tensor,  # [rows * slots, 2, 4, KP], scaled
-    scales: tl.tensor,  # [rows * slots, 2], zeros on entry
+    scales: tl.tensor,  # [rows * slots, 2]
     rows: tl.tensor,
     slots: tl.tensor,
     SIDE: tl.constexpr,
@@ -140,8 +145,12 @@ def bilstm_steps_bwd_kernel(
     """The gradient of each step's gate sums, last step first. The gates are recomputed from the saved h and c."""
     side, k = tl.program_id(1), tl.arange(0, KP)[None, :]
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    w = gate_weights(w_hh + side * SIDE, K, KP)
+    w_hh = weights + (side + 1) * SIDE - 4 * K * (K + 2)
+    w = gate_weights(w_hh, K, KP)
     length = tl.load(lengths + row, row < rows, 0)
+    for first in loop(0, slots, 16):
+        slot = first + tl.arange(0, 16)[None, :]
+        tl.store(scales + (row * slots + slot) * 2 + side, 0.0, (row < rows) & (slot >= length) & (slot < slots))
     share = tl.load(grad + (row * 2 + side) * K + k, (row < rows) & (k < K), 0.0).to(tl.float32)
     share *= 1.0 / tl.maximum(length, 1)
 
@@ -170,11 +179,10 @@ def bilstm_steps_bwd_kernel(
         d_c *= f
         d_f = (d_c * c * (1 - f)).to(h.dtype)
 
-        target = d_gates + at * 4 * KP + k
-        tl.store(target, d_i, present)
-        tl.store(target + KP, d_f, present)
-        tl.store(target + 2 * KP, d_g, present)
-        tl.store(target + 3 * KP, d_o, present)
-        d_h = product(d_f, tl.trans(w[1]), product(d_i, tl.trans(w[0]), tl.zeros_like(d_h)))
-        d_h = product(d_o, tl.trans(w[3]), product(d_g, tl.trans(w[2]), d_h))
+        d_sums, d_h = (d_i, d_f, d_g, d_o), tl.zeros_like(d_h)
+        for gate in tl.static_range(4):
+            tl.store(d_gates + (at * 4 + gate) * KP + k, d_sums[gate], present)
+            # The transpose needs a copy of its own on chip. Past 64 units there is no room, so it is read each step.
+            weight = w[gate] if KP <= 64 else gate_weight(w_hh, gate, K, KP)
+            d_h = product(d_sums[gate], tl.trans(weight), d_h)
         d_h, d_c = share + d_h * scale, d_c * scale

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from hetkern.backend import choose, kernels
 from hetkern.ops.checks import HALF, check_tensor
-from hetkern.ops.lstm_weights import pack_weights, rows_and_slots
+from hetkern.ops.lstm_weights import pack_weights, parameters_of, rows_and_slots
 from hetkern.ops.neighbour_table import check_neighbours, checked_neighbours_op, narrow_to_table
 from hetkern.ops.plain.bilstm_mean import bilstm_mean_plain
 
@@ -39,10 +39,10 @@ def bilstm_mean(
 
         comptime(_let_dynamo_read_lstm)
     _check_lstm(lstm)
-    weights, hidden = pack_weights(lstm), lstm.hidden_size
-    device = weights.device
-    autocast = torch.is_autocast_enabled(device.type) and weights.dtype != torch.float64
-    _check_inputs(x, neighbours, lstm.input_size, device, (torch.float32, *HALF) if autocast else (weights.dtype,))
+    parameters, hidden = parameters_of(lstm), lstm.hidden_size
+    device, dtype = parameters[0].device, parameters[0].dtype
+    autocast = torch.is_autocast_enabled(device.type) and dtype != torch.float64
+    _check_inputs(x, neighbours, lstm.input_size, device, (torch.float32, *HALF) if autocast else (dtype,))
     if neighbours is not None:
         if check and compiling:
             neighbours = checked_neighbours_op(neighbours, x.shape[0])
@@ -51,41 +51,41 @@ def bilstm_mean(
         if x.shape[0] > 2 * neighbours.numel():
             x, neighbours = narrow_to_table(x, neighbours)
     if autocast:
-        dtype = torch.get_autocast_dtype(device.type)
-        x, weights = x.to(dtype), weights.to(dtype)
+        x = x.to(torch.get_autocast_dtype(device.type))
 
     exact = _wants_exact(x)
-    train = torch.is_grad_enabled() and (x.requires_grad or weights.requires_grad)
+    train = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *parameters))
+    fused = not compiling and _fused(x, neighbours, hidden, exact, backend) is not None
+    if fused and train:
+        return BiLstmMean.apply(x, neighbours, backend, *parameters)
+    weights = pack_weights(parameters, x.dtype)
     if compiling:
         return bilstm_mean_op(x, neighbours, weights, hidden, exact, backend, train)[0]
-    if _fused(x, neighbours, hidden, exact, backend) is None:
-        return bilstm_mean_plain(x, neighbours, weights, hidden)
-    if train:
-        return BiLstmMean.apply(x, neighbours, weights, hidden, backend)
     return _forward(x, neighbours, weights, hidden, exact, backend, train=False)[0]
 
 
 class BiLstmMean(torch.autograd.Function):
-    """The autograd Function behind `hetkern.bilstm_mean`. It takes the weights as `pack_weights` gives them."""
+    """The autograd Function behind `hetkern.bilstm_mean`. `parameters` are the LSTM's eight, in torch's order."""
 
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, neighbours: Tensor | None, weights: Tensor, hidden: int, backend: str | None = None
-    ) -> Tensor:
+    def forward(ctx: Any, x: Tensor, neighbours: Tensor | None, backend: str | None, *parameters: Tensor) -> Tensor:
+        weights, hidden = pack_weights(parameters, x.dtype), parameters[1].shape[1]
         _check_packed(x, neighbours, weights, hidden)
         ctx.settings = hidden, _wants_exact(x), backend
         out, saved = _forward(x, neighbours, weights, *ctx.settings, any(ctx.needs_input_grad))
-        ctx.save_for_backward(x, neighbours, weights, *saved)
+        ctx.save_for_backward(x, neighbours, weights, *parameters, *saved)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, neighbours, weights, *saved = ctx.saved_tensors
+        x, neighbours, weights, *rest = ctx.saved_tensors
+        parameters, saved = rest[:8], rest[8:]
         if torch.is_grad_enabled() or _fused(x, neighbours, *ctx.settings) is None:
-            d_x, d_weights = _plain_backward(grad, x, neighbours, weights)
+            d_x, d_weights = _plain_backward(grad, x, neighbours, pack_weights(parameters, x.dtype))
         else:
             d_x, d_weights = _backward(grad, x, neighbours, weights, saved, ctx.settings[-1], ctx.needs_input_grad[0])
-        return d_x, None, d_weights, None, None
+        flat = d_weights.reshape(-1).to(parameters[0].dtype)
+        return d_x, None, None, *torch.ops.aten.unflatten_dense_tensors.default(flat, parameters)
 
 
 def _fused(x: Tensor, neighbours: Tensor | None, hidden: int, exact: bool, backend: str | None) -> Any:
@@ -115,7 +115,6 @@ def _backward(
     backend: str | None,
     input_grad: bool,
 ) -> tuple[Tensor | None, Tensor]:
-    """Autograd rounds the weights' gradient, which is float32, to their dtype."""
     module = kernels(choose(backend, x.device, x.dtype), "bilstm_mean")
     return module.bilstm_mean_bwd(*_contiguous(grad, x, neighbours, weights), _contiguous(*saved), input_grad)
 
@@ -198,7 +197,7 @@ def _(
     x: Tensor, neighbours: Tensor | None, weights: Tensor, hidden: int, exact: bool, backend: str | None, train: bool
 ) -> list[Tensor]:
     module = _fused(x, neighbours, hidden, exact, backend)
-    saved = module.allocate_saved(x, neighbours, hidden, exact) if train and module else []
+    saved = module.allocate_saved(x, neighbours, weights, hidden, exact) if train and module else []
     return [x.new_empty(rows_and_slots(x, neighbours)[0], 2 * hidden), *saved]
 
 
@@ -217,7 +216,7 @@ def _bilstm_mean_bwd_op(
 
 @_bilstm_mean_bwd_op.register_fake
 def _(grad: Tensor, x: Tensor, neighbours: Tensor | None, weights: Tensor, *rest: Any) -> list[Tensor]:
-    d_weights, input_grad = weights.new_empty(weights.shape, dtype=torch.float32), rest[-1]
+    d_weights, input_grad = weights.new_empty(weights.shape), rest[-1]
     return [x.new_empty(x.shape), d_weights] if input_grad else [d_weights]
 
 

@@ -1,19 +1,24 @@
 """What the backends of `bilstm_mean` take: a Bi-LSTM's parameters as one tensor, and the rows to run it on."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 
-def pack_weights(lstm: nn.LSTM) -> Tensor:
-    """[2, 4 hidden (input + hidden + 2)]: W_ih, W_hh, b_ih and b_hh of each direction, in that order."""
-    parts = []
-    for side in "l0", "l0_reverse":
-        parts += [getattr(lstm, f"weight_{name}_{side}").reshape(-1) for name in ("ih", "hh")]
-        if lstm.bias:
-            parts += [getattr(lstm, f"bias_{name}_{side}") for name in ("ih", "hh")]
-        else:
-            parts.append(parts[0].new_zeros(8 * lstm.hidden_size))
-    return torch.cat(parts).view(2, -1)
+_KINDS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
+_NAMES = tuple(f"{kind}_{side}" for side in ("l0", "l0_reverse") for kind in _KINDS)
+
+
+def parameters_of(lstm: nn.LSTM) -> list[Tensor]:
+    """W_ih, W_hh, b_ih and b_hh of each direction, with zeros for biases that it lacks."""
+    zeros = None if lstm.bias else lstm.weight_hh_l0.new_zeros(4 * lstm.hidden_size)
+    return [zeros if zeros is not None and name.startswith("bias") else getattr(lstm, name) for name in _NAMES]
+
+
+def pack_weights(parameters: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+    """[2, 4 hidden (input + hidden + 2)]: a row for each direction."""
+    return torch.ops.aten.flatten_dense_tensors.default(parameters).view(2, -1).to(dtype)
 
 
 def unpack_weights(weights: Tensor, hidden: int) -> list[Tensor]:

@@ -215,7 +215,7 @@ def test_second_derivatives_under_the_newer_tf32_switch():
 @backends
 def test_the_function_alone(backend):
     def op(lstm, x, table):
-        return hetkern.ops.BiLstmMean.apply(x, table, pack_weights(lstm), lstm.hidden_size, backend)
+        return hetkern.ops.BiLstmMean.apply(x, table, backend, *lstm.parameters())
 
     assert_matches_reference(op, *make_case(device_of(backend)))
 
@@ -246,7 +246,7 @@ def test_compiles_inside_other_code(allow_rnn):
 @pytest.mark.parametrize("backend", usable("triton", "cpu"))
 def test_opcheck(backend):
     lstm, x, table = make_case(device_of(backend), slots=2)
-    weights = pack_weights(lstm).detach().requires_grad_()
+    weights = pack_weights(list(lstm.parameters()), x.dtype).detach().requires_grad_()
     torch.library.opcheck(bilstm_mean_op, (x, table.clamp(min=0), weights, 8, True, backend, True))
     torch.library.opcheck(checked_neighbours_op, (table, len(x)))
 
@@ -259,6 +259,14 @@ def test_bits_repeat_and_agree_with_torch_on_many_rows(backend, nodes):
     for name in first:
         assert torch.equal(first[name], second[name]), name
         assert_near(first[name], plain[name], 1e-4, name=name)
+
+
+@backends
+@pytest.mark.parametrize("hidden", [64, 100])
+def test_half_precision_at_the_widths_of_the_largest_tiles(backend, hidden):
+    assert_matches_reference(
+        on(backend), *make_case(device_of(backend), torch.bfloat16, width=128, hidden=hidden, slots=2)
+    )
 
 
 @needs_gpu

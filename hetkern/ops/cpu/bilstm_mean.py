@@ -28,7 +28,7 @@ def takes(hidden: int, exact: bool, device: torch.device) -> bool:
     return True
 
 
-def allocate_saved(x: Tensor, neighbours: Tensor | None, hidden: int, exact: bool) -> list[Tensor]:
+def allocate_saved(x: Tensor, neighbours: Tensor | None, weights: Tensor, hidden: int, exact: bool) -> list[Tensor]:
     return []
 
 
@@ -68,7 +68,7 @@ def bilstm_mean_bwd(
             if input_grad:
                 d_used = (d_pre[0] @ w_ih[0]).addmm_(d_pre[1], w_ih[1])
                 d_x = torch.zeros_like(x).index_copy_(0, used, d_used.to(x.dtype))
-    return d_x, _unstack(d_stacked, hidden, width)
+    return d_x, _unstack(d_stacked, hidden, width).to(weights.dtype)
 
 
 def _prepare(x: Tensor, neighbours: Tensor | None, stacked: Tensor) -> tuple[_Problem, Tensor | None, Tensor | None]:
