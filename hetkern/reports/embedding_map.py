@@ -29,7 +29,8 @@ def draw_map(embeddings: Tensor, groups: np.ndarray, names: Sequence[str], nodes
     order = order[layers[order].argsort(kind="stable")]
     with picture(path, 8, 5.2) as figure:
         axes, size = figure.subplots(), np.clip(20_000 / len(points), 9, 30)
-        axes.scatter(*points[order].T, size, to_rgba_array(colours)[place[groups[order]]], alpha=0.8, linewidths=0)
+        (x, y), shades = points[order].T, to_rgba_array(colours)[place[groups[order]]]
+        axes.scatter(x, y, size, shades, alpha=0.8, linewidths=0)
         axes.set(title=f"Embeddings of {nodes}", xticks=[], yticks=[])
         axes.set(
             xlabel=f"first principal component ({shares[0]:.0%} of the variance)", ylabel=f"second ({shares[1]:.0%})"

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -53,7 +54,7 @@ def shaded_grid(
         for row, column in np.argwhere(texts != ""):
             colour, size = "white" if shades[row, column] > 0.55 else "black", 8 if cell < 0.6 else 10
             axes.text(column, row, texts[row, column], c=colour, size=size, ha="center", va="center", in_layout=False)
-        slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+        slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
         axes.set_xticks(range(len(columns)), columns, **slant)
         axes.set_yticks(range(len(rows)), rows)
         axes.invert_yaxis()
