@@ -1,5 +1,6 @@
 """Which backends work here, and which one runs a call."""
 
+import contextlib
 import functools
 import importlib
 import importlib.util
@@ -23,6 +24,18 @@ _CPU_BUILDS = {"AVX512": ["cpu_avx512", "cpu_avx2", "cpu"], "AVX2": ["cpu_avx2",
 def interpreting() -> bool:
     """Whether Triton runs in its interpreter, where it takes CPU tensors."""
     return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+class Replaying(contextlib.ContextDecorator):
+    """Marks work that a CUDA graph will replay, warm-up included. More launches for less device time then pay."""
+
+    depth = 0  # not a thread's own: backward passes run on autograd's threads
+
+    def __enter__(self) -> None:
+        Replaying.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        Replaying.depth -= 1
 
 
 def device_for(backend: str) -> str:

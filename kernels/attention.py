@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hetkern.backend import Replaying
 from hetkern.graph.layout import Layout
 from hetkern.kernels.attention_backward import (
     attention_bwd_kernel,
@@ -81,13 +82,11 @@ def attention_bwd(
 
 
 def worth_scanning(layout: Layout, h: Tensor) -> bool:
-    """A scan's extra launches cost what 2 million edges of 64 features do, and each entry what 20 edges do."""
-    if layout.bicliques is None:
+    """In edges of 64 features, an entry costs 20 and the scan's launches 10 million, or 1 million when replayed."""
+    if (blocks := layout.bicliques) is None:
         return False
-    saved = (
-        layout.num_edges - layout.num_explicit - 20 * (layout.bicliques.src.shape[0] + layout.bicliques.dst.shape[0])
-    )
-    return saved * max(64, h.shape[1] * h.shape[2]) > 2_000_000 * 64
+    saved = layout.num_edges - layout.num_explicit - 20 * (blocks.src.shape[0] + blocks.dst.shape[0])
+    return saved * max(1, h.shape[1] * h.shape[2] / 64) > (1e6 if Replaying.depth else 1e7)
 
 
 def walk_shape(gathered: Tensor) -> dict[str, Any]:

@@ -65,7 +65,10 @@ class Adjacency:
 
     @classmethod
     def block_diagonal(cls, adjacencies: Sequence["Adjacency"]) -> "Adjacency":
-        """Several graphs as one, each numbering its sources and destinations on from the one before."""
+        """Several graphs as one, each numbering its sources and destinations on from the one before.
+
+        The edges keep their order, unless a graph has bicliques: then all go by destination.
+        """
         devices = {str(adjacency.device) for adjacency in adjacencies}
         if len(devices) != 1:
             raise ValueError(f"adjacencies must be one or more on one device, got devices {sorted(devices)}")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hetkern.graph.indexing import group_by, offsets, owners, spans
+from hetkern.graph.memory import MetapathTooLargeError, available_bytes, in_bytes
 from hetkern.graph.rows import Rows, Shared
 
 # Edges held at once, at some 50 bytes each, when a whole graph's are listed.
@@ -135,7 +136,17 @@ class Layout:
             place = slice(first, last) if self.order is None else self.order[first:last]
             yield Edges(rows.indices[at], rows.ranges.row[within], salt, place)
 
+    def check_room(self, bytes_per_edge: int) -> None:
+        """Refuses to hold this much for each edge where it would not fit. The system would kill the process instead."""
+        needed = self.num_edges * bytes_per_edge
+        if needed > 1 << 28 and needed > (free := available_bytes(self.device)):
+            raise MetapathTooLargeError(
+                f"listing {self.num_edges:,} edges one by one needs {in_bytes(needed)}, but {in_bytes(free)} is free "
+                f"on {self.device}; take some destinations at a time with Adjacency.select(rows)"
+            )
+
     def edge_index(self) -> Tensor:
+        self.check_room(16)
         edge_index = self.indptr.new_empty(2, self.num_edges)
         for edges in self.edges():
             edge_index[:, edges.place] = torch.stack([edges.src, edges.dst]).long()
@@ -145,6 +156,7 @@ class Layout:
         """The same edges, with the same dropout masks, all explicit."""
         if self.bicliques is None:
             return self
+        self.check_room(4 if self.distinct else 8)
         indices = self.indices.new_empty(self.num_edges)
         salts = None if self.distinct else torch.empty_like(indices)
         for edges in self.edges(salted=True):
@@ -227,7 +239,19 @@ def block_diagonal(layouts: Sequence[Layout]) -> Layout:
     distinct = all(layout.distinct for layout in layouts)
     symmetric = all(layout.symmetric for layout in layouts)
     indptr = offsets(torch.cat(degrees))
-    return Layout(num_src, indptr, torch.cat(indices), bicliques, distinct=distinct, symmetric=symmetric)
+    order = None if blocks else _joined_order(layouts)
+    return Layout(num_src, indptr, torch.cat(indices), bicliques, order, distinct, symmetric)
+
+
+def _joined_order(layouts: Sequence[Layout]) -> Tensor | None:
+    if all(layout.order is None for layout in layouts):
+        return None
+    total = sum(layout.num_edges for layout in layouts)
+    order = torch.arange(total, dtype=torch.int32 if total < 2**31 else torch.int64, device=layouts[0].device)
+    for layout, part in zip(layouts, order.split([layout.num_edges for layout in layouts]), strict=True):
+        if layout.order is not None:
+            part.copy_(part[layout.order])
+    return order
 
 
 def _entry_salts(blocks: Bicliques) -> tuple[Tensor, Tensor]:

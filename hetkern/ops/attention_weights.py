@@ -12,6 +12,7 @@ from hetkern.ops.scoring import Scoring
 
 def listed_edges(layout: Layout, heads: int, seed: Tensor | None, threshold: int) -> tuple[Tensor, Tensor]:
     """The edge index in the caller's order, and the [edges, heads] dropout mask (empty without a seed)."""
+    layout.check_room(16 + 48 * heads)  # the weights go through several float64 steps
     mask = torch.empty(layout.num_edges, 0 if seed is None else heads, dtype=torch.bool, device=layout.device)
     if seed is not None:
         for edges in layout.edges(salted=True):

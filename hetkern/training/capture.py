@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map_only
 
+from hetkern.backend import Replaying
+
 _MOST_SHAPES = 8
 _Replay = tuple[torch.cuda.CUDAGraph, list[Tensor], Any]  # a graph, the tensors that it reads, and its result
 
@@ -26,7 +28,7 @@ class _Form:
 class Captured:
     """`step`, run as it is for the first `warmup` calls and from a CUDA graph after them.
 
-    Every call takes effect exactly once, so the results are those of calling `step` itself. Off the GPU it is just
+    Every call takes effect exactly once, so results match those of `step`, up to rounding. Off the GPU it is just
     called, and so, with a warning, is a step that waits for the GPU. It may depend on the host only through its
     arguments, which are tensors and constants in any nest of tuples, lists and dicts. Each set of shapes and
     constants gets a graph of its own, up to eight. A training step sets its gradients to None first.
@@ -41,7 +43,7 @@ class Captured:
     def __init__(
         self, step: Callable[..., Any], device: torch.device, warmup: int = 2, share: "Captured | None" = None
     ) -> None:
-        self.step, self.device, self.warmup = step, device, warmup
+        self.step, self.device, self.warmup = Replaying()(step), device, warmup
         self._forms: dict[Hashable, _Form] = {}
         if device.type == "cuda":
             self._stream: torch.cuda.Stream = share._stream if share else torch.cuda.Stream(device)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import hetkern
 from hetkern import Adjacency
 from hetkern.graph import indexing
-from hetkern.graph.layout import Layout
+from hetkern.graph.layout import Bicliques, Layout
 from tests.ops import attention_cases as cases
 from tests.support import DEVICES, assert_near
 
@@ -136,3 +136,18 @@ def test_bad_csr_is_named(indptr, indices, error, message):
 def test_bad_rows_are_named():
     with pytest.raises(IndexError, match="a destination in rows is out of range: got 12"):
         hetkern.Adjacency.neighbours(cases.sparse()[0], [12])
+
+
+def test_block_diagonal_keeps_the_callers_edge_order():
+    (first, a), (last, b) = cases.sparse(), cases.hubs()
+    middle = Adjacency.from_csr(torch.tensor([0, 2]), torch.tensor([1, 0]), (2, 1))
+    want = torch.cat([a, torch.tensor([[21, 20], [12, 12]]), b + torch.tensor([[22], [13]])], 1)
+    assert torch.equal(Adjacency.block_diagonal([first, middle, last]).edge_index(), want)
+
+
+def test_listing_more_edges_than_fit_is_refused():
+    ids, ptr = torch.arange(2_000_000, dtype=torch.int32), torch.tensor([0, 2_000_000])
+    adjacency = Adjacency(Layout(len(ids), torch.zeros(len(ids) + 1).long(), ids[:0], Bicliques(ptr, ids, ptr, ids)))
+    for listing in adjacency.expanded, adjacency.edge_index:
+        with pytest.raises(MemoryError, match="listing 4,000,000,000,000 edges"):
+            listing()
