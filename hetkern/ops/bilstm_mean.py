@@ -71,8 +71,8 @@ class BiLstmMean(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, neighbours: Tensor | None, backend: str | None, *parameters: Tensor) -> Tensor:
         weights, hidden = pack_weights(parameters, x.dtype), parameters[1].shape[1]
         _check_packed(x, neighbours, weights, hidden)
-        ctx.settings = hidden, _wants_exact(x), backend
-        out, saved = _forward(x, neighbours, weights, *ctx.settings, any(ctx.needs_input_grad))
+        ctx.settings = settings = hidden, _wants_exact(x), backend
+        out, saved = _forward(x, neighbours, weights, *settings, any(ctx.needs_input_grad))
         ctx.save_for_backward(x, neighbours, weights, *parameters, *saved)
         return out
 
@@ -80,6 +80,7 @@ class BiLstmMean(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, neighbours, weights, *rest = ctx.saved_tensors
         parameters, saved = rest[:8], rest[8:]
+        d_x: Tensor | None
         if torch.is_grad_enabled() or _fused(x, neighbours, *ctx.settings) is None:
             d_x, d_weights = _plain_backward(grad, x, neighbours, pack_weights(parameters, x.dtype))
         else:
@@ -140,7 +141,8 @@ def _without_cudnn() -> Iterator[None]:
 
 
 def _wants_exact(x: Tensor) -> bool:
-    return x.dtype == torch.float32 and not (x.is_cuda and torch.backends.cudnn.rnn.fp32_precision == "tf32")
+    rnn: Any = torch.backends.cudnn.rnn
+    return x.dtype == torch.float32 and not (x.is_cuda and rnn.fp32_precision == "tf32")
 
 
 def _contiguous(*tensors: Tensor | None) -> list[Any]:

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-
 _KINDS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 _NAMES = tuple(f"{kind}_{side}" for side in ("l0", "l0_reverse") for kind in _KINDS)
 
 
 def parameters_of(lstm: nn.LSTM) -> list[Tensor]:
     """W_ih, W_hh, b_ih and b_hh of each direction, with zeros for biases that it lacks."""
-    zeros = None if lstm.bias else lstm.weight_hh_l0.new_zeros(4 * lstm.hidden_size)
+    zeros = None if lstm.bias else next(lstm.parameters()).new_zeros(4 * lstm.hidden_size)
     return [zeros if zeros is not None and name.startswith("bias") else getattr(lstm, name) for name in _NAMES]
 
 

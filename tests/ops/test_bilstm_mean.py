@@ -225,7 +225,7 @@ def test_the_function_alone(backend):
 def test_compiles_as_one_graph(backend, nodes):
     torch.compiler.reset()
     op = functools.partial(torch.compile(hetkern.bilstm_mean, backend="aot_eager", fullgraph=True), backend=backend)
-    lstm, x, table = make_case(device_of(backend), nodes=nodes, slots=2)
+    lstm, x, table = make_case(device_of(backend), nodes=nodes, slots=2, bias=nodes == 7)
     assert_matches_reference(op, lstm, x, table)
     assert_matches_reference(op, lstm, x, table[:5])
     with pytest.raises(IndexError, match="out of range"):
