@@ -25,7 +25,7 @@ def race(benchmark, request):
     """
 
     def run(contenders, faster=None, within_ms=None, clock="wall_ms", seconds=0.3, device=DEVICE):
-        timings = timing.race(contenders, device, seconds)
+        timings = timing.race(contenders, device, seconds, device_time=clock == "device_ms")
         (name, ours), *peers = timings.items()
         assert ours is not None, "out of memory"
         rounds = max(1, min(20, int(300 * seconds / ours.wall_ms)))

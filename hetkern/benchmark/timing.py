@@ -22,10 +22,13 @@ class Timing:
     peak_mib: float  # torch's allocations, above what was held before the call
 
 
-def race(contenders: Mapping[str, Call], device: torch.device, seconds: float = 0.3) -> dict[str, Timing | None]:
+def race(
+    contenders: Mapping[str, Call], device: torch.device, seconds: float = 0.3, device_time: bool = False
+) -> dict[str, Timing | None]:
     """Times each call for about `seconds`, taking turns so that all meet the same noise.
 
-    A contender that runs out of GPU memory gets None.
+    A contender that runs out of GPU memory gets None. `device_time` attaches the profiler, which slows every
+    later launch in the process.
     """
     peaks: dict[str, float] = {}
     for name, call in contenders.items():
@@ -44,7 +47,7 @@ def race(contenders: Mapping[str, Call], device: torch.device, seconds: float = 
                 spent += times[-1]
     timings: dict[str, Timing | None] = dict.fromkeys(contenders)
     for name, times in samples.items():
-        busy = device_ms(contenders[name], min(len(times), 10)) if device.type == "cuda" else None
+        busy = device_ms(contenders[name], min(len(times), 10)) if device_time and device.type == "cuda" else None
         timings[name] = Timing(statistics.median(times), busy, peaks[name])
     return timings
 

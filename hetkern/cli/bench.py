@@ -12,7 +12,7 @@ from hetkern.cli.output import print_table, say
 if TYPE_CHECKING:
     from hetkern.benchmark.own_graph import Result
 
-COLUMNS = ["workload", "edges", "contender", "ms", "GPU ms", "peak MiB", "time over hetkern's"]
+COLUMNS = ["workload", "edges", "contender", "ms", "peak MiB", "time over hetkern's"]
 
 
 def bench(
@@ -80,8 +80,8 @@ def bench(
 def _rows(result: "Result") -> list[list[Any]]:
     ours, rows = result.timings["hetkern"], []
     for name, timing in result.timings.items():
-        figures: list[Any] = [None] * 4
+        figures: list[Any] = [None] * 3
         if timing is not None and ours is not None:
-            figures = [timing.wall_ms, timing.device_ms, timing.peak_mib, timing.wall_ms / ours.wall_ms]
+            figures = [timing.wall_ms, timing.peak_mib, timing.wall_ms / ours.wall_ms]
         rows.append([result.workload, result.edges, name, *figures])
     return rows
