@@ -5,6 +5,7 @@ from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from hetkern.backend import choose, kernels
 from hetkern.graph.adjacency import Adjacency
@@ -88,7 +89,7 @@ def attention(  # type: ignore[misc]
 
     if torch.compiler.is_compiling():
         out = attention_op(adjacency.handle, h, s_src, s_dst, *scoring, backend, torch.is_grad_enabled())[0]
-    elif torch.is_grad_enabled():
+    elif torch.is_grad_enabled() or forward_ad._current_level >= 0:  # a Function refuses a tangent, and drops none
         out = Attention.apply(adjacency, h, s_src, s_dst, *scoring, backend)
     else:
         out = _forward(adjacency.layout, h, s_src, s_dst, scoring, backend, train=False)[0]

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import Linear, MessagePassing, SumAggregation
 
@@ -41,10 +42,13 @@ class FusedLayer(MessagePassing):
             return False
         if not is_plain(self.aggr_module, SumAggregation) or any(getattr(self, hooks) for hooks in _HOOKS):
             return False
-        if any(name in self.__dict__ for name in _STEPS):
+        if any(name in self.__dict__ for name in (*_STEPS, "edge_updater")):
+            return False
+        own = self.__dict__.get("propagate")  # explainers leave one of these two behind
+        if own is not None and getattr(own, "__func__", None) not in (type(self).propagate, MessagePassing.propagate):
             return False
         return torch.compiler.is_compiling() or not (
-            torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
+            torch.jit.is_tracing() or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
         )
 
     def _fusable(self, graph: Any, size: tuple[int, int], device: torch.device, by_edge: bool) -> Graph | None:

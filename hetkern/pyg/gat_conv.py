@@ -104,7 +104,7 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
             return edge_index, (self.lin_edge(edge_attr).view(-1, *shape) * self.att_edge).sum(2)
         # Folding att_edge into the projection spares an [edges, heads, channels] tensor.
         folded = (self.lin_edge.weight.view(*shape, -1) * self.att_edge[0, :, :, None]).sum(1)
-        return edge_index, torch.nn.functional.linear(edge_attr, folded)
+        return edge_index, torch.nn.functional.linear(edge_attr, folded).view(-1, self.heads)
 
     def _finish(self, out: Tensor, residual: Tensor | None) -> Tensor:
         out = out.to(self.att_src.dtype)

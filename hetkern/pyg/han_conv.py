@@ -103,7 +103,7 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
         features = list(x_dict.values())
         if not (features and all(map(is_matrix, features)) and self._can_fuse(features[0])):
             return None
-        if not is_plain_linear(self.k_lin):
+        if not is_plain_linear(self.k_lin) or self.k_lin.bias is None:
             return None
         counts, device, graphs = {kind: x.shape[0] for kind, x in x_dict.items()}, features[0].device, {}
         for relation, graph in edge_index_dict.items():

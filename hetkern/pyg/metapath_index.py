@@ -1,5 +1,6 @@
 """An edge index that is multiplied out only when something reads it."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -29,11 +30,13 @@ class MetaPathIndex(Tensor):
 
     held: Tensor
     num_nodes: tuple[int, int]
+    _aliases: "weakref.WeakValueDictionary[int, MetaPathIndex]"  # itself, and what `detach` and `.data` made of it
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, held: Tensor, num_nodes: tuple[int, int], shape: Any, dtype: torch.dtype, device: Any) -> Any:
         index = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
         index.held, index.num_nodes = held, num_nodes
+        index._aliases = weakref.WeakValueDictionary({id(index): index})
         return index
 
     @staticmethod
@@ -56,7 +59,9 @@ class MetaPathIndex(Tensor):
                 )
             with torch.inference_mode(False):
                 edges = layout_of(self.held).edge_index().to(self.dtype)
-                self.held = edges[:, group_by(edges[0].int(), self.num_nodes[0])[1]]
+                edges = edges[:, group_by(edges[0].int(), self.num_nodes[0])[1]]
+            for alias in self._aliases.values():
+                alias.held = edges
         return self.held
 
     @classmethod
@@ -68,7 +73,11 @@ class MetaPathIndex(Tensor):
         if func.overloadpacket is aten.to:  # arrives whole in inference mode
             return func.decompose(*args, **kwargs)
         if func is aten.detach.default or (func is aten.clone.default and index.held.dim() == 1):
-            return MetaPathIndex(index.held, index.num_nodes, index.shape, index.dtype, index.device)
+            other = MetaPathIndex(index.held, index.num_nodes, index.shape, index.dtype, index.device)
+            if func is aten.detach.default:
+                other._aliases = index._aliases
+                other._aliases[id(other)] = other
+            return other
         if func is aten._to_copy.default and (adjacency := index.adjacency) is not None:
             dtype = kwargs.get("dtype") or index.dtype
             if dtype in (torch.int32, torch.int64):
@@ -104,6 +113,9 @@ class MetaPathIndex(Tensor):
 
     def data_ptr(self) -> int:
         return self.listed().data_ptr()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.listed().__dlpack__(**options)
 
     def share_memory_(self) -> "MetaPathIndex":
         self.listed().share_memory_()

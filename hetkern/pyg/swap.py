@@ -1,7 +1,7 @@
 """Makes an existing PyG model fast."""
 
 import warnings
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch_geometric.nn
 from torch import nn
@@ -25,8 +25,7 @@ def accelerate(model: Model) -> Model:
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
     for layer in model.modules():
         if type(layer) in _REPLACEMENTS:
-            layer.__class__ = _REPLACEMENTS[type(layer)]
-            layer._set_jittable_templates()  # type: ignore[operator]
+            _swap(layer)
     layers = [layer for layer in model.modules() if isinstance(layer, tuple(_REPLACEMENTS))]
     if left := sorted({type(layer).__name__ for layer in layers if not isinstance(layer, FusedLayer)}):
         advice = "derive it from hetkern.pyg's layer instead of PyG's"
@@ -34,3 +33,13 @@ def accelerate(model: Model) -> Model:
     elif not layers:
         warnings.warn("hetkern.accelerate found no HANConv or GATConv in the model", stacklevel=2)
     return model
+
+
+def _swap(layer: Any) -> None:
+    # An explainer leaves a `propagate` on the layer. With it there, PyG would take the new class's generated code for
+    # the original, and every layer of that class would ignore explainers' masks.
+    own, generated = vars(layer).pop("propagate", None), type(layer).propagate
+    layer.__class__ = _REPLACEMENTS[type(layer)]
+    layer._set_jittable_templates()
+    if own is not None and getattr(own, "__func__", None) is not generated:
+        layer.propagate = own

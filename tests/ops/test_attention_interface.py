@@ -239,3 +239,10 @@ def test_bad_arguments_are_named(change, error, message):
     arguments = dict(zip(("h", "s_src", "s_dst"), cases.random_inputs(adjacency), strict=True), adjacency=adjacency)
     with pytest.raises(error, match=message):
         hetkern.attention(**arguments | change)
+
+
+def test_a_tangent_is_refused_and_not_dropped_without_gradients():
+    adjacency = hetkern.Adjacency.from_edge_index(torch.tensor([[0], [0]]), (1, 1))
+    h, scores, forward_ad = torch.ones(1, 1, 1), torch.ones(1, 1), torch.autograd.forward_ad
+    with torch.no_grad(), forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
+        hetkern.attention(adjacency, forward_ad.make_dual(h, h), scores, scores)

@@ -116,11 +116,12 @@ def test_the_rest_of_pyg_takes_the_result():
     assert torch.equal(pickle.loads(pickle.dumps(ours))[FIRST].edge_index, ours[FIRST].edge_index)
 
 
-def test_an_edit_is_seen():
+@pytest.mark.parametrize("alias", [lambda x: x, lambda x: x.data, torch.detach, torch.from_dlpack])
+def test_an_edit_is_seen(alias):
     data = both()[0]
     conv = pyg.HANConv(5, 8, data.metadata()).to(DEVICE)
     before = accelerated(conv)(data.x_dict, data.edge_index_dict)["c"]
-    data[FIRST].edge_index[0] = 3
+    alias(data[FIRST].edge_index)[0] = 3
     assert (data[FIRST].edge_index[0] == 3).all()
     assert_as_pyg(conv, data.x_dict, data.edge_index_dict)
     assert not torch.allclose(before, conv(data.x_dict, data.edge_index_dict)["c"])

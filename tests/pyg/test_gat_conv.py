@@ -5,6 +5,7 @@ import torch
 import torch_geometric.nn as pyg
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 from torch_geometric.explain import AttentionExplainer, Explainer, GNNExplainer
 
 import hetkern
@@ -133,16 +134,38 @@ def test_subclasses():
 
 
 @pytest.mark.parametrize("algorithm", [GNNExplainer(epochs=3), AttentionExplainer()])
-def test_explainers(algorithm):
+@pytest.mark.parametrize("explained_before", [False, True])
+def test_explainers(algorithm, explained_before):
     def edge_mask(model):
         torch.manual_seed(0)
         config = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
         return Explainer(model, algorithm, "model", config, edge_mask_type="object")(x, edges, index=1).edge_mask
 
     theirs, x, edges = pyg.GAT(4, 6, 2, heads=2).to(DEVICE), randn(6, 4), random_edges(6, 6, 20)
-    ours, edges = accelerated(theirs), edges[:, edges[0] != edges[1]]
+    edges = edges[:, edges[0] != edges[1]]
+    if explained_before:
+        edge_mask(theirs)
+    ours = accelerated(theirs)
     assert_near(edge_mask(ours), edge_mask(copy.deepcopy(theirs)), 1e-4)
     assert_as_pyg(theirs, x, edges, ours=ours)
+
+
+def test_a_propagate_set_on_the_layer_runs():
+    conv, x, edges = pyg.GATConv(4, 3, bias=False).to(DEVICE), randn(6, 4), random_edges(6, 6, 20)
+    plain, propagate = conv(x, edges), conv.propagate
+    conv.propagate = lambda *args, **kwargs: 2 * propagate(*args, **kwargs)
+    assert_near(hetkern.accelerate(conv)(x, edges), 2 * plain, 1e-5)
+
+
+def test_edge_features_with_a_middle_dimension():
+    assert_as_pyg(layer(4, 3, heads=2, edge_dim=5), randn(6, 4), random_edges(6, 6, 20), randn(20, 1, 5))
+
+
+def test_forward_mode_derivatives():
+    conv, x, edges = layer(4, 3), randn(6, 4), random_edges(6, 6, 20)
+    with forward_ad.dual_level():
+        outs = [f(forward_ad.make_dual(x, x), edges) for f in (accelerated(conv), conv)]
+        assert_near(*(forward_ad.unpack_dual(out).tangent for out in outs), 1e-5)
 
 
 def test_function_transforms_and_tracing():
