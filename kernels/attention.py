@@ -28,9 +28,9 @@ def attention_fwd(
     with torch.cuda.device_of(h):
         if scan:
             biclique_scan_fwd(work.rows, h, s_src, s_dst, float(scoring.slope), results)
-        if work.count:
+        if work.num_segments:
             shape = walk_shape(h)
-            attention_fwd_kernel[lane_grid(work.count, shape)](
+            attention_fwd_kernel[lane_grid(work.num_segments, shape)](
                 h,
                 s_src,
                 s_dst,
@@ -38,7 +38,7 @@ def attention_fwd(
                 work.segments,
                 work.by_edge,
                 results,
-                work.count,
+                work.num_segments,
                 *scoring.numbers,
                 **shape,
             )
@@ -61,9 +61,9 @@ def attention_bwd(
         )
         if scan:
             biclique_scan_bwd(work.rows, grad, h, s_src, s_dst, packed, slope, results)
-        if work.count:
+        if work.num_segments:
             shape = walk_shape(grad)
-            attention_bwd_kernel[lane_grid(work.count, shape)](
+            attention_bwd_kernel[lane_grid(work.num_segments, shape)](
                 grad,
                 h,
                 s_src,
@@ -73,7 +73,7 @@ def attention_bwd(
                 work.by_edge,
                 d_terms,
                 results,
-                work.count,
+                work.num_segments,
                 *scoring.numbers,
                 **shape,
             )

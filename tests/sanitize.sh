@@ -7,13 +7,13 @@ cd "$(dirname "$0")/.."
 tool=$1
 shift
 [ $# -gt 0 ] || set -- tests/ops tests/graph tests/sampling tests/content tests/data tests/pyg
-tests=(python -m pytest --quiet --capture=sys "$@")
+tests=(python -m pytest --quiet --capture=sys)
 
 if [ "$tool" != cpu ]; then
   # Torch's allocator would hide an access that stays within its pool.
   export PYTORCH_NO_CUDA_MEMORY_CACHING=1
   exec compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name-exclude kns=at6native \
-    "${tests[@]}" -k "not (cpu or torch or cuda_graph or captur or 10000 or compile or opcheck)"
+    "${tests[@]}" -k "not (cpu or cuda_graph or captur or replay or 10000 or compile or opcheck)" "$@"
 fi
 
 copy=$(mktemp -d)
@@ -24,4 +24,4 @@ flags="-fsanitize=address,undefined -fno-sanitize-recover=all"
 CFLAGS=$flags CXXFLAGS=$flags LDFLAGS=$flags HETKERN_STRICT_BUILD=1 HETKERN_LIBRARIES=${HETKERN_LIBRARIES:-cpu,cpu_avx512} \
   python setup.py --quiet build_ext --inplace
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
-  TRITON_INTERPRET=0 "${tests[@]}" -k "not compile"
+  TRITON_INTERPRET=0 "${tests[@]}" -k "not compile" "$@"

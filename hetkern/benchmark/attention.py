@@ -45,7 +45,7 @@ class AttentionCalls:
         if compiled:
             torch.compiler.reset()
         run, (src, dst) = torch.compile(layer, dynamic=False) if compiled else layer, self.adjacency.edge_index()
-        return self._call(lambda *inputs: run(*inputs, src, dst))
+        return self._call(lambda h, s_src, s_dst: run(h, s_src, s_dst, src, dst))
 
     def spmm(self) -> Call:
         """One float32 `sparse CSR @ dense` for each pass, which moves a little less than attention must."""

@@ -23,9 +23,11 @@ def check_attention(backend: str) -> float:
     scoring = Scoring(0.2, 0.0, None, None, None)
     return _worst_error(
         _with_gradients(
-            lambda *x: attention(adjacency.to(device), *x, backend=backend), [x.to(device) for x in inputs]
+            lambda h, s, t: attention(adjacency.to(device), h, s, t, backend=backend), [x.to(device) for x in inputs]
         ),
-        _with_gradients(lambda *x: attention_by_edge(adjacency.layout, *x, scoring), [x.double() for x in inputs]),  # type: ignore[call-arg]
+        _with_gradients(
+            lambda h, s, t: attention_by_edge(adjacency.layout, h, s, t, scoring), [x.double() for x in inputs]
+        ),
     )
 
 

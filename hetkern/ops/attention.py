@@ -174,8 +174,8 @@ def _backward(
     """Autograd rounds each gradient to its input's dtype, and sums that of an [edges, 1] term over heads."""
     layout, h, s_src, s_dst, scoring = _as_backends_take(layout, h, s_src, s_dst, scoring)
     if not (layout.by_dst.num_edges and h.numel()):
-        inputs: Any = h, s_src, s_dst, scoring.edge_score, scoring.edge_weight
-        return Gradients(*(x if x is None else torch.zeros_like(x) for x in inputs))
+        zeros: list[Any] = [x if x is None else torch.zeros_like(x) for x in (h, s_src, s_dst, *scoring.edge_terms)]
+        return Gradients(*zeros)
     module = kernels(choose(backend, layout.device, h.dtype), "attention")
     return module.attention_bwd(layout, grad.contiguous(), h, s_src, s_dst, scoring, sums)
 
@@ -185,7 +185,8 @@ def _differentiable_backward(
 ) -> Gradients:
     # Views keep the inputs' gradients apart where one is computed from another, or is given twice.
     inputs: Any = [x if x is None else x.view_as(x) for x in (h, s_src, s_dst, *scoring.edge_terms)]
-    out = attention_by_edge(layout, *inputs[:3], scoring._replace(edge_score=inputs[3], edge_weight=inputs[4]))
+    h, s_src, s_dst, edge_score, edge_weight = inputs
+    out = attention_by_edge(layout, h, s_src, s_dst, scoring._replace(edge_score=edge_score, edge_weight=edge_weight))
     wanted = [x is not None and x.requires_grad for x in inputs]
     leaves = [x for x, want in zip(inputs, wanted, strict=True) if want]
     found: Any = iter(torch.autograd.grad(out, leaves, grad, create_graph=True))

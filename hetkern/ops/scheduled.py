@@ -15,7 +15,7 @@ class Pass(NamedTuple):
     """One walk over a side of the graph."""
 
     rows: Rows
-    count: int  # segments
+    num_segments: int
     segments: tuple[Any, ...]  # (row, start, length, slot), or the CSR pointers alone in place of start
     by_edge: tuple[Any, ...]  # (seed, salts, segment salts, edge ids, edge_score, edge_weight)
     cuts: tuple[Tensor, Tensor, Tensor] | None  # (row, first slot, pieces)

@@ -38,5 +38,10 @@ def _launch(kernel: Any, work: Pass, scoring: Scoring, tensors: list[Any]) -> No
     walk = [work.rows.indices, *work.segments, segment_salts, *(work.cuts or [None] * 3)]
     with torch.cuda.device_of(tensors[0]):
         kernel(
-            walk, [seed, salts, *terms], tensors, *scoring.numbers, work.count, torch.cuda.current_stream().cuda_stream
+            walk,
+            [seed, salts, *terms],
+            tensors,
+            *scoring.numbers,
+            work.num_segments,
+            torch.cuda.current_stream().cuda_stream,
         )
