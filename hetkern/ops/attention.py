@@ -302,17 +302,18 @@ def _(handle: Tensor, h: Tensor, s_src: Tensor, s_dst: Tensor, seed: Tensor | No
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     handle, h, s_src, s_dst, slope, dropout, seed, edge_score, edge_weight, backend, train = inputs
-    if not train:
-        raise RuntimeError("hetkern::attention needs train=True where gradients are required")
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
     ctx.settings = slope, dropout, backend
-    ctx.save_for_backward(handle, h, s_src, s_dst, seed, edge_score, edge_weight, *output[-3:])
+    ctx.save_for_backward(handle, h, s_src, s_dst, seed, edge_score, edge_weight, *(output[-3:] if train else ()))
 
 
 def _registered_backward(ctx: Any, grads: list[Tensor]) -> tuple[Tensor | None, ...]:
-    *inputs, exact, lean, stats = ctx.saved_tensors
-    d = iter(_attention_bwd_op(*inputs, [exact, lean, stats], grads[0], *ctx.settings))
+    saved, (slope, dropout, backend) = ctx.saved_tensors, ctx.settings
+    inputs, sums = saved[:7], list(saved[7:])
+    if not sums:  # a program that was exported without gradients
+        sums = attention_op(*inputs[:4], slope, dropout, *inputs[4:], backend, True)[-3:]
+    d = iter(_attention_bwd_op(*inputs, sums, grads[0], slope, dropout, backend))
     d_nodes = next(d), next(d), next(d)
     return None, *d_nodes, None, None, None, *(x if x is None else next(d) for x in inputs[-2:]), None, None
 

@@ -250,8 +250,13 @@ def test_compiles_with_adjacencies_masks_and_weights(compiled):
     assert_same(*(results(model, (x, edges), options, torch.float32) for model in (compiled(conv), conv)))
 
 
-def test_exports():
+@pytest.mark.parametrize("with_gradients", [True, False])
+def test_exports(with_gradients):
     conv, inputs = layer(), random_inputs(relations=RELATIONS[:2])
-    program = torch.export.export(accelerated(conv), inputs).module()
-    other = random_inputs(relations=RELATIONS[:2])
-    assert_near(program(*other)["a"], conv(*other)["a"], 1e-5)
+    with torch.set_grad_enabled(with_gradients):
+        program = torch.export.export(accelerated(conv), inputs).module()
+    x, edges = random_inputs(relations=RELATIONS[:2])
+    x["a"].requires_grad_()
+    outs = [f(x, edges)["a"] for f in (program, conv)]
+    assert_near(*outs, 1e-5)
+    assert_near(*(torch.autograd.grad(out.sum(), x["a"])[0] for out in outs), 1e-4)
