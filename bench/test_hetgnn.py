@@ -72,14 +72,13 @@ def _filled(table, nodes):
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_training_step(race, name):
-    """Ours includes cutting out the batch and fetching its content."""
     task, target = task_on(name), 5 if ON_GPU else 2
-    step = training_step(task.model, task.loss)
+    step, batch = training_step(task.model, task.loss), task.loader.batch(0, 0)
     captured = Captured(step, WORLD.device, warmup=1)
-    ours = {"hetkern": lambda: captured(task.loader.batch(0, 0))}
+    ours = {"hetkern": lambda: captured(batch), "hetkern with its loader": lambda: captured(task.loader.batch(0, 0))}
     if ON_GPU:
-        ours["hetkern, no CUDA graph"] = lambda: step(task.loader.batch(0, 0))
-        ours["hetkern"](), ours["hetkern"]()
+        ours["hetkern, no CUDA graph"] = lambda: step(batch)
+        captured(batch)
     plain = {"nn.LSTM": plain_step(task, True), "nn.LSTM, padding not masked": plain_step(task, False)}
     race(ours | plain, dict.fromkeys(plain, target))
 
@@ -96,7 +95,7 @@ def mean_metrics(graph, options, academic=None):
     for seed in SEEDS:
         torch.manual_seed(seed)
         task = HetGNNTask(graph, WORLD, options, seed, academic=academic)
-        Trainer(task, Settings(DEFAULT_EPOCHS[options.loss], 0.001, 0.0, patience=20), WORLD).fit()
+        Trainer(task, Settings(DEFAULT_EPOCHS[options.loss], 0.001, 0.0003, patience=20), WORLD).fit()
         with torch.no_grad():
             runs.append(task.finish().metrics)
 
