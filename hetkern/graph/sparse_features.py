@@ -62,6 +62,16 @@ class SparseFeatures:
         with quiet_sparse():
             return SparseFeatures(torch.sparse_csr_tensor(*parts, (len(indptr) - 1, self.shape[1])))
 
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "SparseFeatures":
+        """These features on a device; themselves if they are there already. The copy always blocks."""
+        device = torch.empty(0, device=device).device
+        if device == self.device:
+            return self
+        moved = SparseFeatures.__new__(SparseFeatures)
+        moved.shape, moved.dtype, moved.device = self.shape, self.dtype, device
+        moved.by_node = Bags(*(part.to(device) for part in self.by_node))
+        return moved
+
     @cached_property
     def by_feature(self) -> Bags:
         """The transpose."""

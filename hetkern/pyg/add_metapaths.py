@@ -9,7 +9,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.transforms.add_metapaths import postprocess
 
 from hetkern.graph.hetero import HeteroGraph, Relation
-from hetkern.pyg.hetero_data import plain_edge_index
+from hetkern.pyg.hetero_data import node_counts, plain_edge_index
 from hetkern.pyg.metapath_index import MetaPathIndex
 
 _ALIASES = {"drop_orig_edges", "drop_unconnected_nodes"}
@@ -43,7 +43,7 @@ class AddMetaPaths(torch_geometric.transforms.AddMetaPaths):
             return super().forward(data)
         original = data.edge_types
         edges = {relation: plain_edge_index(data[relation]) for path in paths for relation in path}
-        graph = HeteroGraph({kind: data[kind].num_nodes for src, _, dst in edges for kind in (src, dst)}, edges)
+        graph = HeteroGraph(node_counts(data, edges), edges)
         data.metapath_dict = {}
         for number, (path, as_given) in enumerate(zip(paths, self.metapaths, strict=True)):
             relation = path[0][0], f"metapath_{number}", path[-1][2]

@@ -1,5 +1,7 @@
 """Converts between `HeteroGraph` and PyG's `HeteroData`."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
@@ -8,7 +10,7 @@ from torch_geometric.data.storage import EdgeStorage
 from torch_geometric.utils import index_to_mask, to_edge_index
 
 from hetkern.graph.attributes import graph_from_attributes
-from hetkern.graph.hetero import HeteroGraph, Split
+from hetkern.graph.hetero import HeteroGraph, Relation, Split
 from hetkern.pyg.metapath_index import MetaPathIndex
 
 
@@ -19,11 +21,8 @@ def from_hetero_data(data: HeteroData) -> HeteroGraph:
     """
     if not isinstance(data, HeteroData):
         raise TypeError(f"data must be a torch_geometric.data.HeteroData, got {type(data).__name__}")
-    return graph_from_attributes(
-        {kind: store.num_nodes for kind, store in data.node_items()},
-        {relation: plain_edge_index(store) for relation, store in data.edge_items()},
-        dict(data.node_items()),
-    )
+    edges = {relation: plain_edge_index(store) for relation, store in data.edge_items()}
+    return graph_from_attributes(node_counts(data, edges), edges, dict(data.node_items()))
 
 
 def to_hetero_data(graph: HeteroGraph, split: str | None = None, reverse: bool = False) -> HeteroData:
@@ -54,6 +53,17 @@ def to_hetero_data(graph: HeteroGraph, split: str | None = None, reverse: bool =
         for part, nodes in zip(Split._fields, graph.splits[split or next(iter(graph.splits))], strict=True):
             store[f"{part}_mask"] = index_to_mask(nodes, store.num_nodes)
     return data
+
+
+def node_counts(data: HeteroData, edges: Mapping[Relation, Tensor]) -> dict[str, int]:
+    """Each type's count. A type that holds nothing to count goes up to its largest id in these edges."""
+    known = {kind: store.num_nodes for kind, store in data.node_items()}
+    counts = {kind: count or 0 for kind, count in known.items()}
+    for (src, _, dst), edge_index in edges.items():
+        for kind, ids in zip((src, dst), edge_index, strict=False):
+            if known.get(kind) is None:
+                counts[kind] = max(counts.get(kind, 0), int(ids.max()) + 1 if ids.numel() else 0)
+    return counts
 
 
 def plain_edge_index(store: EdgeStorage) -> Tensor:

@@ -36,3 +36,11 @@ def test_only_wide_constant_and_nearly_empty_matrices_become_sparse():
 def test_a_broken_matrix_is_refused(indptr, columns, error):
     with pytest.raises(error, match="sparse features"):
         SparseFeatures(torch.sparse_csr_tensor(indptr, columns, [1.0, 1.0], (2, 3), check_invariants=False))
+
+
+def test_moves_as_dense_features_do():
+    features = SparseFeatures(torch.eye(3))
+    assert features.to("cpu") is features
+    moved = features.to("meta")
+    assert moved.shape == (3, 3)
+    assert all(part.device == moved.device == torch.device("meta") for part in moved.by_node)

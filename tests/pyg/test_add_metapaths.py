@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch_geometric.data import Batch, HeteroData
 from torch_geometric.utils import coalesce
 
+from hetkern import HeteroGraph
 from hetkern.pyg import AddMetaPaths, HANConv
 from tests.pyg.support import DEVICE, accelerated, assert_as_pyg, random_edges
 from tests.support import assert_near
@@ -157,6 +158,16 @@ def test_int32_stays_and_repeated_edges_count_once():
     got = AddMetaPaths(PATHS)(data.apply(lambda edges: edges.int().repeat(1, 2), "edge_index"))[FIRST].edge_index
     assert got.dtype == torch.int32
     assert got.tolist() == want.tolist()
+
+
+@pytest.mark.filterwarnings("ignore:Unable to accurately infer")
+@pytest.mark.parametrize("has_a_store", [True, False])
+def test_a_middle_type_needs_no_count(has_a_store):
+    data = HeteroData({"a": {"x": torch.ones(3, 1)}} | ({"b": {}} if has_a_store else {}))
+    data["a", "r", "b"].edge_index = torch.tensor([[0, 1], [4, 0]])
+    data["b", "s", "a"].edge_index = torch.tensor([[4, 6], [2, 0]])
+    assert HeteroGraph.from_pyg(data).num_nodes == {"a": 3, "b": 7}
+    assert AddMetaPaths([PATHS[1]])(data)["a", "metapath_0", "a"].edge_index.tolist() == [[0], [2]]
 
 
 def test_bad_input():
