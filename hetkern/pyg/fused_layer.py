@@ -14,6 +14,7 @@ from hetkern.pyg.metapath_index import MetaPathIndex
 
 _GENERATED = ("propagate", "edge_updater")  # PyG writes these for each class
 _STEPS = ("message", "aggregate", "update", "edge_update")
+_TRACING_MODES = torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE
 _HOOKS = tuple(
     f"_{step}_forward_{kind}"
     for step in ("propagate", "message", "aggregate", "edge_update")
@@ -47,9 +48,7 @@ class FusedLayer(MessagePassing):
         own = self.__dict__.get("propagate")  # explainers leave one of these two behind
         if own is not None and getattr(own, "__func__", None) not in (type(self).propagate, MessagePassing.propagate):
             return False
-        return torch.compiler.is_compiling() or not (
-            torch.jit.is_tracing() or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-        )
+        return torch.compiler.is_compiling() or not _is_transformed()
 
     def _fusable(self, graph: Any, size: tuple[int, int], device: torch.device, by_edge: bool) -> Graph | None:
         """The graph as `adjacencies_of` takes it. None leaves it to PyG, which also explains what is wrong with it."""
@@ -70,6 +69,16 @@ class FusedLayer(MessagePassing):
             return graph if is_index else None
         is_sorted = graph.layout == torch.sparse_csr or (graph.layout == torch.sparse_coo and graph.is_coalesced())
         return graph if forwards and is_sorted and graph.shape == size[::-1] else None
+
+
+def _is_transformed() -> bool:
+    """Whether torch is tracing the call, or running it on batched, dual or fake tensors."""
+    return (
+        torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or any(map(torch._C._get_dispatch_mode, _TRACING_MODES))
+    )
 
 
 def as_pyg_takes(graph: Any) -> Any:

@@ -6,6 +6,7 @@ import torch_geometric.nn as pyg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch_geometric.explain import AttentionExplainer, Explainer, GNNExplainer
 
 import hetkern
@@ -166,6 +167,13 @@ def test_forward_mode_derivatives():
     with forward_ad.dual_level():
         outs = [f(forward_ad.make_dual(x, x), edges) for f in (accelerated(conv), conv)]
         assert_near(*(forward_ad.unpack_dual(out).tangent for out in outs), 1e-5)
+
+
+def test_make_fx_does_not_keep_the_example_graph():
+    conv, x, edges = layer(4, 3, add_self_loops=False), randn(6, 4), random_edges(6, 6, 20)
+    ours = accelerated(conv)
+    traced = make_fx(lambda x, edges: ours(x, edges))(x, edges)
+    assert_near(traced(x, edges.flip(0)), conv(x, edges.flip(0)), 1e-5)
 
 
 def test_function_transforms_and_tracing():
