@@ -13,6 +13,7 @@ from hetkern.data.files import check_bytes, notice, open_bytes, reading
 from hetkern.data.tables import cells
 from hetkern.data.tables.description import Description, Edges, Labels, describe
 from hetkern.data.tables.features import feature_columns, read_features
+from hetkern.data.tables.headers import fold
 from hetkern.data.tables.ids import Mention, declared_ids, find, implied_ids
 from hetkern.data.tables.labels import Labelled, read_labels
 from hetkern.data.tables.numbering import gathered
@@ -91,7 +92,7 @@ class _Builder:
             return None
         if given is not None and given["type"] != labels.type:
             raise ValueError(f"the labels are of type {labels.type!r}, but were fitted for {given['type']!r}")
-        if labels.id is None:
+        if given is None:
             self._check_labels_unused(labels, table)
         nodes = self._end(table, labels.type, [labels.id] if labels.id else [])[1]
         first = np.unique(nodes, return_index=True)[1]
@@ -194,12 +195,25 @@ class _Builder:
         return rows[order], np.concatenate([nodes for _, nodes in ends])[order]
 
     def _check_labels_unused(self, labels: Labels, table: Table) -> None:
-        inputs = [name for _, name in feature_columns(table, self.description.nodes[labels.type])]
-        inputs += [name for e in self._own_edges(labels.type) for name in table.expand(e.source + e.destination)]
-        if (column := table.expand([labels.column])[0]) in inputs:
-            raise ValueError(
-                f"{table.name}: column {column!r} is the label, so as an input it would give the answer away"
-            )
+        """Refuses the label's column as an input: in its own table, or copied under its name into another."""
+        column, kind, inputs = table.expand([labels.column])[0], labels.type, []
+        if (own := self.tables.get(kind)) is not None:
+            inputs += [(own, name) for _, name in feature_columns(own, self.description.nodes[kind])]
+        for edges, other in zip(self.description.edges, self.edge_tables, strict=True):
+            if kind in edges.key[::2] or other.name == table.name:
+                inputs += [(other, name) for name in other.expand(edges.source + edges.destination)]
+        for other, name in inputs:
+            if (other.name, name) == (table.name, column) or (
+                fold(name) == fold(column) and _spellings(table, column) <= _spellings(other, name)
+            ):
+                raise ValueError(
+                    f"{other.name}: column {name!r} is the label, so as an input it would give the answer away"
+                )
+
+
+def _spellings(table: Table, column: str) -> set[str]:
+    """The words in a column, which are the same however its lists are cut."""
+    return set(cells.folded(table.values(column, words=True).texts).to_pylist())
 
 
 def _pairs(table: Table, edges: Edges, src: End, dst: End) -> np.ndarray:

@@ -58,6 +58,14 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column.cast(TEXT).fill_null("") if column.null_count else column.cast(TEXT)
 
 
+def check_exact(column: pa.ChunkedArray) -> None:
+    """Refuses floats too large to tell whole numbers apart, which as ids would merge nodes."""
+    if pa.types.is_floating(column.type):
+        numbers = as_numpy(column)
+        for number in numbers[np.abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1)][:1]:
+            raise ValueError(f"{number} is too large for a float to keep its digits; store the column as text")
+
+
 def folded(texts: pa.Array) -> pa.Array:
     return pc.utf8_lower(texts)
 

@@ -151,7 +151,8 @@ def _checked_labels(labels: Labels, nodes: dict[str, Nodes]) -> Labels:
     if labels.table is not None and labels.id is None:
         raise ValueError("give id: the column that names the nodes")
     if not (labels.val > 0 and labels.test >= 0 and labels.val + labels.test < 1):
-        raise ValueError(f"val and test must be fractions that sum to less than 1, got {labels.val} and {labels.test}")
+        got = f"got {labels.val} and {labels.test}"
+        raise ValueError(f"val and test must be fractions that sum to less than 1, with val above 0, {got}")
     if labels.split is not None and (labels.val, labels.test) != (Labels.val, Labels.test):
         raise ValueError("give either split, or val and test")
     return labels

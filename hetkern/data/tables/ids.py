@@ -109,7 +109,24 @@ def implied_ids(mentions: list[Mention], kind: str, ignore_case: bool | None) ->
         if mention.table.source.missing is None:
             text = texts[at].as_py()
             notice("%s", mention.error(code, f"{text!r} is read as a {kind}; if it means none, list it in missing"))
+    if rewritten := _rewritten_number(ids):
+        mention, code = mention_of(first[rewritten[0]])
+        notice("%s", mention.error(code, f"{kind} {rewritten[1]}"))
     return ids, np.split(node, starts[1:-1])
+
+
+def _rewritten_number(ids: pa.Array) -> tuple[int, str] | None:
+    """An id that a program seems to have taken for a number and written another way, and what follows from that."""
+    places = np.flatnonzero(cells.as_numpy(pc.or_(pc.ends_with(ids, ".0"), pc.match_substring(ids, "E+"))))
+    if not len(places):
+        return None
+    texts = ids.take(places)
+    whole = pc.replace_substring_regex(texts, r"^(\d+)\.0$", r"\1")
+    if (at := pc.index(pc.and_(pc.not_equal(whole, texts), pc.is_in(whole, ids)), True).as_py()) >= 0:
+        return places[at], f"{texts[at].as_py()!r} is read as another node than {whole[at].as_py()!r}"
+    if (at := pc.index(pc.match_substring_regex(texts, r"^\d([.,]\d+)?E\+\d+$"), True).as_py()) >= 0:
+        return places[at], f"{texts[at].as_py()!r} looks rounded by a spreadsheet, so it may stand for several"
+    return None
 
 
 def _numbered(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:

@@ -47,6 +47,8 @@ def read_labels(
     if not table.has(labels.split):
         return Labelled(y, {}, encoder)
     train, val, test = _given_split(table, table.expand([labels.split])[0], nodes, has_label)
+    if not len(train) and given is None:
+        raise ValueError(f"{table.name}: no row with a class says train in column {labels.split!r}")
     if not len(val) and given is None:
         train, val = hold_out(table.name, train, y, ids, labels.seed)
     return Labelled(y, {"given": [train, val, test]}, encoder)
@@ -60,13 +62,19 @@ def _key(text: str) -> str:
 
 def _classes(table: Table, column: str, values: Values, labels: Labels) -> list[str]:
     """Those that the description lists, or else all in the column, each in its commonest spelling."""
+    texts = values.texts.to_pylist()
     if labels.classes is not None:
         if len(set(map(_key, labels.classes))) < len(labels.classes):
             raise ValueError(f"labels: classes lists a class twice: {labels.classes}")
+        used = set(map(_key, texts))
+        for name in [name for name in labels.classes if _key(name) not in used][:1]:
+            notice("%s: column %r: no row has the class %r", table.name, column, name)
         return labels.classes
-    texts = values.texts.to_pylist()
     if table.source.missing is None:
-        for code in np.flatnonzero(cells.is_marker(values.texts))[:1]:
+        keys = np.array([_key(text) for text in texts], object)
+        # Beside classes that count from 0, -1 is the usual mark of no label. Beside 1 alone it is a class.
+        doubtful = cells.is_marker(values.texts) | ((keys == "-1") & ("0" in keys))
+        for code in np.flatnonzero(doubtful)[:1]:
             problem = f"is {texts[code]!r} a class? Set missing = [] if so, or list it there if it means none"
             raise table.error(values.first_row(code), column, problem)
     uses: Counter[str] = Counter()

@@ -93,6 +93,7 @@ class Table:
     def values(self, name: str, words: bool = False) -> Values:
         rows, column = self.items(name, words)
         with reading(f"{self.name}: column {name!r}"):
+            cells.check_exact(column)
             return cells.distinct(column, rows, [] if words else self.source.missing or [])
 
     def single_values(self, name: str) -> Values:
@@ -138,8 +139,9 @@ def _from_frame(frame: Any, wanted: list[str]) -> pa.Table:
         if not isinstance(frame, dict) and not hasattr(frame, "__arrow_c_stream__"):
             raise ValueError(f"table must be a path, a data frame or a dict of columns, got {type(frame).__name__}")
         return pa.table(frame)
-    if frame.index.name is not None and fold(str(frame.index.name)) not in [fold(str(c)) for c in frame.columns]:
-        frame = frame.reset_index()
+    taken = [fold(str(name)) for name in frame.columns]
+    if levels := [name for name in frame.index.names if name is not None and fold(str(name)) not in taken]:
+        frame = frame.reset_index(levels)
     header, columns = [str(name) for name in frame.columns], {}
     for i in chosen(header, wanted):
         with reading(f"column {header[i]!r}"):
