@@ -33,8 +33,12 @@ def choose_labels(graph: HeteroGraph, target: str | None = None, split: str | No
     """By default the one labelled type and the first split. A graph without splits gets one that never varies."""
     if not graph.y:
         raise ValueError("the graph has no labels to learn from; `hetkern train hetgnn` needs none")
+    if target is None and len(graph.y) > 1:
+        raise ValueError(f"several types have labels ({', '.join(map(repr, graph.y))}); choose one with --target")
     if (kind := graph.labelled_type if target is None else target) not in graph.y or kind is None:
         raise ValueError(f"--target must be a type with labels ({', '.join(map(repr, graph.y))}), got {target!r}")
+    if not graph.labelled(kind).any():
+        raise ValueError(f"no node of type {kind!r} has a label: all are -1")
     splits = graph.splits or {SEEDED_SPLIT: _seeded_split(graph.labelled(kind))}
     name = next(iter(splits)) if split is None else split
     if name not in splits:
@@ -62,5 +66,7 @@ def validation_scores(sums: Tensor) -> dict[str, Tensor]:
 def _seeded_split(labelled: Tensor) -> Split:
     ids = labelled.nonzero().flatten()
     ids = ids[torch.randperm(len(ids), generator=torch.Generator().manual_seed(0))]
-    test, val, train = ids.tensor_split([len(ids) // 5, 2 * (len(ids) // 5)])
+    fifth = len(ids) // 5
+    tested = max(fifth, int(len(ids) > 1))  # so that the smallest graphs get a score too
+    test, val, train = ids.tensor_split([tested, tested + fifth])
     return Split(train.sort().values, val.sort().values, test.sort().values)

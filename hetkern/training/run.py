@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import json
+import zlib
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -21,7 +22,9 @@ VERSION = 1
 FORMAT = "hetkern-run"
 MANIFEST = "run.json"
 _TENSORS = ("weights", "embeddings", "extras")
-FILES = ("metrics.json", "history.csv", "nodes.npz", *(f"{name}.safetensors" for name in _TENSORS))
+_ENTRIES = ("model", "config", "settings", "data")
+_PARTS = ("nodes.npz", *(f"{name}.safetensors" for name in _TENSORS))  # the files that predictions rest on
+FILES = ("metrics.json", "history.csv", *_PARTS)
 PICTURES = CURVES, WEIGHTS, CONFUSION, MAP = "curves.png", "weights.png", "confusion.png", "embeddings.png"
 
 
@@ -73,7 +76,8 @@ class Run:
             if tensors := getattr(self, name):  # not by `save_file`, whose files only their owner can read
                 (folder / f"{name}.safetensors").write_bytes(safetensors.torch.save(on_host(tensors)))
         self.nodes.save(folder / "nodes.npz")
-        return {"model": self.model, "config": self.config, "settings": self.settings, "data": self.data}
+        checksums = {name: _checksum(folder / name) for name in _PARTS if (folder / name).exists()}
+        return {key: getattr(self, key) for key in _ENTRIES} | {"checksums": checksums}
 
 
 def load_run(folder: str | PathLike[str]) -> Run:
@@ -87,6 +91,9 @@ def load_run(folder: str | PathLike[str]) -> Run:
     if "model" not in manifest:
         raise ValueError(f"the run in {folder} was stopped while it saved its results; train with --resume")
     try:
+        for name in _PARTS:
+            if name in manifest["files"] and _checksum(folder / name) != manifest["checksums"][name]:
+                raise ValueError(f"the run in {folder} is damaged: {name} has changed, or is from another run")
         with open(folder / "history.csv", newline="", encoding="utf-8") as file:
             history = [{name: json.loads(value) for name, value in row.items()} for row in csv.DictReader(file)]
         files = {name: folder / f"{name}.safetensors" for name in _TENSORS}
@@ -95,7 +102,7 @@ def load_run(folder: str | PathLike[str]) -> Run:
             for name, file in files.items()
         }
         return Run(
-            **{key: manifest[key] for key in ("model", "config", "settings", "data")},
+            **{key: manifest[key] for key in _ENTRIES},
             nodes=load(folder / "nodes.npz"),
             **tensors,
             history=history,
@@ -113,6 +120,14 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
         return None
     ours = isinstance(manifest, dict) and manifest.get("format") == FORMAT and "version" in manifest
     return manifest if ours and isinstance(manifest.get("files"), list) else None
+
+
+def _checksum(path: Path) -> int:
+    total = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            total = zlib.crc32(block, total)
+    return total
 
 
 def without_edges_and_features(graph: HeteroGraph) -> HeteroGraph:

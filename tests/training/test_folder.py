@@ -1,4 +1,5 @@
 import dataclasses
+import errno
 import itertools
 import json
 import os
@@ -125,3 +126,21 @@ def test_damage_and_later_formats_are_named(tmp_path):
 def test_runs_side_by_side_get_numbered_folders(tmp_path):
     with claim(tmp_path / "han", numbered=True) as first, claim(tmp_path / "han", numbered=True) as second:
         assert (first.path.name, second.path.name) == ("han", "han-2")
+
+
+@pytest.mark.parametrize("name", ["weights.safetensors", "embeddings.safetensors"])
+def test_a_file_of_another_run_is_refused(tmp_path, name):
+    for seed in 0, 1:
+        run_in(tmp_path / str(seed), seed=seed)
+    os.replace(tmp_path / "1" / name, tmp_path / "0" / name)
+    with pytest.raises(ValueError, match=f"{name} has changed, or is from another run"):
+        load_run(tmp_path / "0")
+
+
+def test_a_full_disk_is_reported_with_the_file(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=f"cannot write .*{CHECKPOINT}: No space left"):
+        run_in(tmp_path)
