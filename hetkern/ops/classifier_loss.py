@@ -17,8 +17,8 @@ def classifier_loss(
         z: [nodes, width].
         weight, bias: [classes, width] and [classes].
         labels: int64 [nodes] classes, or [nodes, classes] of 0 and 1, whose binary losses are averaged for each
-            node. A node to leave out holds -1. A class that is too large raises IndexError on the CPU; on a GPU,
-            where a check would have to wait, the loss is NaN.
+            node. A node to leave out holds -1. A class that is too large, or a row that is partly -1, raises on
+            the CPU; on a GPU, where a check would have to wait, the loss is NaN.
         mean: the mean over labelled nodes, or else their sum.
         backend: "triton" or "torch"; by default the fastest for the tensors' device.
     """

@@ -69,3 +69,9 @@ def test_a_class_out_of_range_is_an_error_or_nan(backend):
         assert classifier_loss(*tensors, labels, backend=backend).isnan()
     with pytest.raises(ValueError, match=r"labels must have shape \[2\]"):
         classifier_loss(*tensors, labels[:1], backend=backend)
+
+
+@pytest.mark.parametrize("row", [[1, -1], [-1, 1], [0, 2]])
+def test_a_row_of_other_values_than_0_and_1_is_refused(row):
+    with pytest.raises(ValueError, match="all from 0 to 1 or all -1"):
+        classifier_loss(torch.ones(2, 3), torch.ones(2, 3), torch.ones(2), torch.tensor([[0, 1], row]))
