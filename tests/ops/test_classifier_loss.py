@@ -62,7 +62,7 @@ def test_many_nodes():
 def test_a_class_out_of_range_is_an_error_or_nan(backend):
     tensors = leaves([torch.randn(2, 8), torch.randn(3, 8), torch.randn(3)], backend)
     labels = torch.tensor([0, 3], device=device_of(backend))
-    if backend == "torch" and not labels.is_cuda:
+    if backend != "triton" and not labels.is_cuda:
         with pytest.raises(IndexError, match="got 3 for 3 classes"):
             classifier_loss(*tensors, labels, backend=backend)
     else:
