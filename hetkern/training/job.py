@@ -5,12 +5,13 @@ import json
 import logging
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from hetkern.data import load, synthetic
 from hetkern.graph.hetero import HeteroGraph
@@ -22,6 +23,7 @@ from hetkern.training.task import Settings, Task
 from hetkern.training.world import World, describe_device, join
 
 MakeTask = Callable[[HeteroGraph, World], Task]
+_FEATURES = "features checksum"  # not taken of features that stay on disk, so a run may resume either way
 
 
 class Observer:
@@ -141,23 +143,25 @@ def _identity(task: Task, graph: HeteroGraph, settings: Settings, world: World, 
         **fixed,
         **task.config,
         "ranks": world.size,
-        "mmap": mmap,
-        "data checksum": _checksum(graph, mmap),
+        "data checksum": _checksum(_sampled_data(graph)),
+        _FEATURES: None if mmap else _checksum(x for x in graph.x.values() if not x.is_sparse_csr),
     }
     return json.loads(json.dumps(identity))
 
 
-def _checksum(graph: HeteroGraph, mapped: bool) -> int:
-    """Of the edges, labels, splits and features. Features that are left on disk are sampled."""
-    structure = [*graph.edges.values(), *graph.y.values(), *(ids for split in graph.splits.values() for ids in split)]
-    features = []
+def _sampled_data(graph: HeteroGraph) -> Iterator[Tensor]:
+    """The edges, labels, splits and sparse features, and some rows of the dense ones, which may lie on disk."""
+    yield from (*graph.edges.values(), *graph.y.values(), *(ids for split in graph.splits.values() for ids in split))
     for x in graph.x.values():
         if x.is_sparse_csr:
-            features += [x.crow_indices(), x.col_indices(), x.values()]
+            yield from (x.crow_indices(), x.col_indices(), x.values())
         else:
-            features.append(x[:: 1 + x.numel() // 2**24] if mapped else x)
+            yield x[:: 1 + x.numel() // 2**20].float()
+
+
+def _checksum(tensors: Iterable[Tensor]) -> int:
     total = 0
-    for tensor in structure + features:
+    for tensor in tensors:
         total = zlib.crc32(tensor.contiguous().numpy().reshape(-1).data, total)
     return total
 
@@ -167,5 +171,5 @@ def _check_same(saved: dict[str, Any], now: dict[str, Any]) -> None:
         was, became = saved.get(name), now.get(name)
         if isinstance(was, dict) and isinstance(became, dict):
             _check_same(was, became)
-        elif was != became:
+        elif was != became and not (name == _FEATURES and None in (was, became)):
             raise ValueError(f"cannot resume: {name} was {was} and is now {became}; give the same data and options")
