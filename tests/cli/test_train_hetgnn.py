@@ -39,6 +39,12 @@ def test_a_longer_run_resumes_to_the_same_bits_also_from_mapped_features():
     assert "held out: " in out and 0 <= broken.metrics["links"]["author/writes/paper"]["auc"] <= 1
 
 
+def test_walks_need_no_labels_also_where_all_are_minus_one():
+    HeteroGraph({"a": 3}, {("a", "r", "a"): [[0, 1], [1, 2]]}, y={"a": [-1] * 3}).save("blank.npz")
+    run_command("train", "hetgnn", "blank.npz", *SMALL, "--epochs", 1, "--out", "run")
+    assert load_run("run").labels is None
+
+
 def write_academic(folder, area_sizes=(40, 10)):
     """Four areas, each with a venue. Author i writes papers i and i + 4; the last few, in the test period."""
     folder.mkdir()

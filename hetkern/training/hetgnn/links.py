@@ -1,6 +1,7 @@
 """Keeps test edges out of training, and scores embeddings by how well they foretell them."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -27,14 +28,14 @@ def split_edges(
 ) -> tuple[HeteroGraph, dict[Relation, HeldOut]]:
     """The graph to train on, and what was kept from it.
 
-    A relation named as another with "_test", "_val" or "_valid" added is left out whole. So is a seeded tenth of
-    each relation in `hold_out`. Their pairs also leave every other relation, in both directions.
+    A relation named as another with "_test", "_val" or "_valid" added, or in place of "_train", is left out whole. So
+    is a seeded tenth of each relation in `hold_out`. Their pairs also leave every other relation, in both directions.
     """
     tests, edges = {}, dict(graph.edges)
     for source, name, end in graph.edges:
-        for suffix in _HELD_OUT_SUFFIXES:
-            if (source, name + suffix, end) in edges:
-                tests[source, name + suffix, end] = (source, name, end), edges.pop((source, name + suffix, end))
+        for stem, suffix in itertools.product((name, name.removesuffix("_train")), _HELD_OUT_SUFFIXES):
+            if (test := (source, stem + suffix, end)) in edges:
+                tests[test] = (source, name, end), edges.pop(test)
     for relation in dict.fromkeys(_relation(name, list(edges)) for name in hold_out):
         order = torch.randperm(edges[relation].shape[1], generator=torch.Generator().manual_seed(seed))
         tests[relation] = relation, edges[relation][:, order[: len(order) // 10]]

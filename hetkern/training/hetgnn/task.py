@@ -98,7 +98,8 @@ class HetGNNTask(Task):
         supervised = options.loss == "labels"
         if supervised and not graph.y:
             raise ValueError("the loss 'labels' needs labels, but the graph has none; 'walks' needs none")
-        labelled = supervised or graph.labelled_type or options.target or options.split
+        has_labels = graph.labelled_type and graph.labelled(graph.labelled_type).any()
+        labelled = supervised or has_labels or options.target or options.split
         self.labels = choose_labels(graph, options.target, options.split) if labelled else None
         walker = WalkGraph(self.graph, world.device)
         # The paper's 100 visits serve its three types; a ranking needs a few for each neighbour that is kept.

@@ -39,6 +39,13 @@ def test_a_held_out_tenth_leaves_in_both_directions():
     assert pairs(train.edges[relation]) == pairs(held[relation].train) == pairs(graph.edges[relation]) - test
 
 
+def test_a_test_relation_stays_out_beside_one_named_for_training():
+    edges = {("a", "likes_train", "a"): [[0, 1], [1, 2]], ("a", "likes_test", "a"): [[2], [1]]}
+    train, held = split_edges(HeteroGraph({"a": 3}, edges))
+    assert [pairs(own) for own in train.edges.values()] == [{(0, 1)}]
+    assert pairs(held["a", "likes_test", "a"].test) == {(2, 1)}
+
+
 def test_a_name_that_only_looks_like_a_test_relation_stays():
     graph = HeteroGraph({"a": 2}, {("a", "takes_test", "a"): [[0], [1]]})
     assert split_edges(graph) == (graph, {})
