@@ -24,7 +24,10 @@ def graph_from_attributes(
         if "train_mask" in attributes[kind]:
             none = torch.zeros(num_nodes[kind], dtype=torch.bool)
             # DGL's data sets keep their masks as bytes.
-            splits["default"] = [torch.as_tensor(attributes[kind].get(f"{p}_mask", none)).bool() for p in Split._fields]
+            masks = [torch.as_tensor(attributes[kind].get(f"{part}_mask", none)).bool() for part in Split._fields]
+            if shapes := [list(mask.shape) for mask in masks if mask.shape != none.shape]:
+                raise ValueError(f"the masks of {kind!r} must have shape [{len(none)}], one split; got {shapes[0]}")
+            splits["default"] = masks
     return HeteroGraph(num_nodes, edges, x, y, splits)
 
 

@@ -67,3 +67,12 @@ class Block(NamedTuple):
         h, att_src, att_dst, *scorer = inputs
         messages = Attention.apply(adjacency, *path_scores(h, att_src, att_dst, self.wiring), slope, dropout, seed)
         return self.combine(messages, *scorer)[0]
+
+
+def connected(incoming: Mapping[str, Sequence[Relation]]) -> list[dict[str, Sequence[Relation]]]:
+    """The destination types in parts that share no projection, and so may each have a backward pass of their own."""
+    parts: list[set[str]] = []
+    for kind, relations in incoming.items():
+        ends = {kind, *(src for src, _, _ in relations)}
+        parts = [part for part in parts if not part & ends] + [ends.union(*(part for part in parts if part & ends))]
+    return [{kind: relations for kind, relations in incoming.items() if kind in part} for part in parts]

@@ -17,7 +17,7 @@ from hetkern.ops.plain.path_scores import stacked
 from hetkern.pyg.cache import Graph, adjacencies_of
 from hetkern.pyg.conversion import Request
 from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_plain_linear
-from hetkern.pyg.han_block import Block
+from hetkern.pyg.han_block import Block, connected
 from hetkern.pyg.joining import Joint
 
 # A layer of fewer edges times channels is bound by its launches. A node of a relation counts as four edges.
@@ -28,7 +28,7 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
     """`torch_geometric.nn.HANConv`, with the same arguments, results and checkpoints.
 
     All relations into a node type run as one block-diagonal graph, and nothing is held for each edge. A small
-    layer joins all its types too. A large one does not, so that a type which the loss ignores costs no backward pass.
+    layer joins its connected types too. A large one does not, so that a type which the loss ignores costs no backward pass.
     """
 
     propagate_type: ClassVar = {"x": PairTensor, "alpha": PairTensor}
@@ -121,7 +121,7 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
             work = sum([_num_edges(graph) + 4 * (counts[src] + counts[dst]) for (src, _, dst), graph in given.items()])
             if work * self.out_channels > _SMALL_LAYER[self.q.device.type]:
                 return [Block.of({kind: relations}, counts) for kind, relations in incoming.items()]
-        return [Block.of(incoming, counts)]
+        return [Block.of(part, counts) for part in connected(incoming)]
 
     @torch.compiler.disable
     def _embed(self, h: dict[str, Tensor], graphs: dict[Relation, Graph], blocks: list[Block]) -> dict[str, Tensor]:

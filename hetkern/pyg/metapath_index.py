@@ -82,6 +82,8 @@ class MetaPathIndex(Tensor):
             dtype = kwargs.get("dtype") or index.dtype
             if dtype in (torch.int32, torch.int64):
                 return cls.of(adjacency.to(kwargs.get("device") or index.device), dtype)
+        if torch.Tag.inplace_view in func.tags and isinstance(index, cls):
+            raise TypeError(f"{func} cannot reshape a MetaPathIndex in place; call it on `index.listed().clone()`")
         args, kwargs = tree_map_only(cls, cls.listed, (args, kwargs))
         return func(*args, **kwargs)
 

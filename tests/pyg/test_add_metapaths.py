@@ -174,6 +174,8 @@ def test_bad_input():
     data = random_data()
     with pytest.raises(ValueError, match="is not among the edge types"):
         AddMetaPaths([[("a", "b"), ("b", "d")]])(data)
+    with pytest.raises(TypeError, match="in place"):
+        AddMetaPaths(PATHS)(data)[FIRST].edge_index.t_()
     data["a", "again", "b"].edge_index = data["r"].edge_index
     with pytest.raises(ValueError, match="could be any of"):
         AddMetaPaths(PATHS)(data)

@@ -91,6 +91,16 @@ def test_what_the_loss_does_not_reach_has_no_gradient(types_run):
     assert_same([p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()])
 
 
+def test_unconnected_types_take_a_backward_pass_each():
+    theirs, inputs = layer(), random_inputs(relations=[("a", "s", "a"), ("c", "v", "b")])
+    ours = accelerated(theirs)
+    for conv in theirs, ours:
+        out = conv(*inputs)
+        out["a"].sum().backward()
+        out["b"].sum().backward()
+    assert_same([p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()])
+
+
 def test_a_nan_spreads_through_the_semantic_weights():
     x, edges = random_inputs()
     x["b"][edges["b", "r", "a"][0, 0], 0] = torch.nan

@@ -47,5 +47,7 @@ def test_bad_input():
         HeteroGraph.from_pyg(Data())
     with pytest.raises(ValueError, match="split must be one of"):
         synthetic.academic().to_pyg("other")
+    with pytest.raises(ValueError, match="one split"):
+        HeteroGraph.from_pyg(HeteroData(a={"num_nodes": 2, "y": torch.arange(2), "train_mask": torch.eye(2).bool()}))
     with pytest.raises(ValueError, match="neither edge_index nor adj_t"):
         HeteroGraph.from_pyg(HeteroData({"a": {"num_nodes": 2}, ("a", "r", "a"): {"weight": torch.ones(2)}}))
