@@ -28,7 +28,8 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
     """`torch_geometric.nn.HANConv`, with the same arguments, results and checkpoints.
 
     All relations into a node type run as one block-diagonal graph, and nothing is held for each edge. A small
-    layer joins its connected types too. A large one does not, so that a type which the loss ignores costs no backward pass.
+    layer joins its connected types too. A large one does not, so that a type which the loss ignores costs no
+    backward pass.
     """
 
     propagate_type: ClassVar = {"x": PairTensor, "alpha": PairTensor}
