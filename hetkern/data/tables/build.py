@@ -54,7 +54,10 @@ def build(description: Description, folder: Path, encoders: dict[str, Any] | Non
             classes={label_encoder["type"]: label_encoder["classes"]} if label_encoder else {},
             encoders=encoders or {"version": ENCODERS_VERSION, "features": fitted, "labels": label_encoder},
         )
-        graph.ids = names.result()  # distinct by construction, and slow to check again
+        # Set here, as they are distinct by construction and slow to check. Row numbers are no ids: in another
+        # table they stand for other nodes.
+        named = [kind for kind, nodes in description.nodes.items() if nodes.id or nodes.table is None]
+        graph.ids = {kind: names.result()[kind] for kind in named}
     for relation, pairs in edges.items():
         if not pairs.size:
             notice("%s has no edges", "/".join(relation))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from hetkern.data import from_tables
+from hetkern.training.matching import why_unmatched
 from tests.data.tables.films import FILMS, LIKES, read
 
 FRAME = pd.DataFrame({"id": list("abcd"), "tag": list("ttuu"), "genre": ["x|y", "y", "x", "y"]})
@@ -72,3 +73,11 @@ def test_a_split_needs_training_rows(tmp_path):
 def test_each_level_of_an_index_is_a_column():
     graph = with_edges(pd.DataFrame({"s": ["u", "v"], "d": ["w", "w"], "n": 0}).set_index(["s", "d"]))
     assert graph.edges["a", "r", "b"].tolist() == [[0, 1], [0, 0]]
+
+
+def test_row_numbers_do_not_match_new_rows_with_those_of_training():
+    def graph(rows):
+        return from_tables(nodes={"film": {"table": rows}}, edges=[TAGS])
+
+    assert graph(FRAME).node_names("film").tolist() == ["0", "1", "2", "3"]
+    assert "have no ids" in why_unmatched(graph(FRAME), graph(FRAME.tail(2)), "film")
