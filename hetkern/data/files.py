@@ -5,6 +5,7 @@ import gzip
 import logging
 import lzma
 import os
+import re
 import uuid
 import warnings
 import zipfile
@@ -112,7 +113,12 @@ def read_matrix(lines: Iterable[str], dtype: type, **options: Any) -> np.ndarray
     """[rows, columns] of numbers with no header. The options are those of `numpy.loadtxt`."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*contained no data")
-        return np.loadtxt(lines, dtype, ndmin=2, comments=None, **options)
+        try:
+            return np.loadtxt(lines, dtype, ndmin=2, comments=None, **options)
+        except ValueError as error:
+            # NumPy counts a bad cell's row from 0, and goes on to advise on its own arguments.
+            text = re.sub(r"(?<=at row )\d+(?=, column)", lambda row: str(int(row[0]) + 1), str(error))
+            raise ValueError(text.partition("; use `usecols`")[0]) from None
 
 
 @contextlib.contextmanager

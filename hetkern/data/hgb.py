@@ -43,7 +43,14 @@ def read_hgb_archive(path: Path) -> HeteroGraph:
         found = [name for name in archive.namelist() if PurePosixPath(name).name == "node.dat"]
         if len(found) != 1:
             raise ValueError(f"expected an HGB archive with one node.dat, got {found or 'none'}")
-        return _read(path, zipfile.Path(archive, found[0].removesuffix("node.dat")))
+        try:
+            return _read(path, zipfile.Path(archive, found[0].removesuffix("node.dat")))
+        except ValueError:
+            # A member's checksum comes at its end, so damage shows first as a line that makes no sense.
+            if damaged := archive.testzip():
+                with reading(damaged):
+                    raise zipfile.BadZipFile("its checksum is wrong") from None
+            raise
 
 
 def read_hgb(folder: Path) -> HeteroGraph:
@@ -158,6 +165,8 @@ def _read_links(
     links = read_matrix(_lines(folder, "link.dat"), np.float64)
     if not len(links) or links.shape[1] not in (3, 4):
         raise ValueError(f"expected rows of source, destination, relation and weight, got shape {list(links.shape)}")
+    for row in np.flatnonzero(~(np.abs(links[:, 2]) < 2**31) | (links[:, 2] != links[:, 2].round()))[:1]:
+        raise ValueError(f"row {row + 1}: a relation must be a whole number, got {links[row, 2]}")
     if (links[:, 3:] != 1).any():
         notice("%s: the weights in link.dat are not used", source)
     counts = [len(group.numbers) for group in nodes.values()]

@@ -86,3 +86,26 @@ def test_real_archives(data_dir, path, counts, links, y):
     graph = hetkern.load(data_dir / path)
     assert graph.num_nodes == counts and graph.y[graph.labelled_type].shape == y
     assert 2 * sum(edges.shape[1] for edges in graph.edges.values()) == links
+
+
+def archived(path, links):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("node.dat", "0\ta\t0\n1\tb\t1\n")
+        archive.writestr("link.dat", "0\t1\t0\t1\n" + links)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("link", "message"),
+    [("0\tq\t0\t1", "at row 2, column 2"), ("0\t1", "at row 2$"), ("0\t1\t0.5\t1", "row 2: a relation must be")],
+)
+def test_a_bad_link_is_found_by_its_row_from_1(tmp_path, link, message):
+    with pytest.raises(ValueError, match=message):
+        hetkern.load(archived(tmp_path / "data.zip", link))
+
+
+def test_damage_that_garbles_a_line_is_named_as_damage(tmp_path):
+    path = archived(tmp_path / "data.zip", "0\t1\t0\t1\n" * 10_000)
+    path.write_bytes(path.read_bytes().replace(b"0\t1\t0", b"0\t?\t0", 1))
+    with pytest.raises(ValueError, match=r"link.dat: the file is cut short or corrupt"):
+        hetkern.load(path)
