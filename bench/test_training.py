@@ -103,7 +103,7 @@ def test_memory_formula(race, paths, layers):
     graph = synthetic.mag_like(MAG_SCALE / 5, DEVICE)
     trainer = trainer_for(graph, Plan(paths, options={"layers": layers, "dropout_by": "source"}), cuda_graphs=False)
     measured = race({"epoch": one_more_epoch(trainer)}, seconds=0.05)["epoch"].peak_mib
-    formula = step_bytes(trainer.task.model, graph.num_nodes) / 2**20
+    formula = step_bytes(graph, paths, trainer.task.model.options) / 2**20
     LINES.append(f"  the formula gives {formula:.0f} MiB, {formula / measured:.2f} times the peak")
 
 

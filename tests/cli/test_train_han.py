@@ -62,6 +62,7 @@ def test_mapped_features_give_the_same_run(sampling):
         ("small.npz --target author", "--target must be a type with labels ('paper')"),
         ("small.npz --dropout 1.5", "dropout"),
         ("small.npz --dropout-by node", "dropout_by must be one of"),
+        ("small.npz --heads 1000000000 --device cpu", "a step on the whole graph needs about"),
         ("small.npz --epochs 0", "epochs must be"),
         ("small.npz --device cuda:99", "device must be"),
         ("small.npz --backend other", "backend must be one of"),

@@ -13,6 +13,7 @@ from hetkern.graph.memory import available_bytes
 from hetkern.graph.path import default_metapaths
 from hetkern.graph.sparse_features import Features, compact
 from hetkern.nn.han import HAN
+from hetkern.nn.han_options import HANOptions
 from hetkern.ops.classifier_loss import classifier_loss
 from hetkern.sampling.features import Fetcher
 from hetkern.sampling.han import HANBatch, HANLoader
@@ -50,6 +51,8 @@ class HANTask(Task):
         paths = plan.metapaths or default_metapaths(graph, self.target)
         if not paths:
             raise ValueError(f"type {self.target!r} has no edges, so it has no meta-paths")
+        if not plan.fanout:
+            check_step_fits(graph, paths, HANOptions(**plan.options), world)
         self.model = HAN.from_graph(graph, paths, self.target, backend=plan.backend, **plan.options).to(world.device)
         self.classifier: torch.nn.Linear = self.model.classifier  # type: ignore[assignment]
         self.config = {"model": self.model.config, "split": self.labels.split_name, "instances": plan.instances}
@@ -99,7 +102,6 @@ class WholeGraph(HANTask):
         self._train_y, self._val_y = self.labels.only(self.labels.split.train), self.labels.y[self.labels.split.val]
         self.static = self.backend != "torch"
         self.static_validation = self.static and len(self._val_y) > 0
-        check_step_fits(self.model, graph.num_nodes, world)
         self._name_paths(adjacency.num_edges for adjacency in self.adjacencies.values())
 
     def loss(self, batch: Any) -> Tensor:
@@ -134,7 +136,6 @@ class SplitGraph(HANTask):
         self._train_y, self._train_count = self.labels.only(train)[own], int(torch.isin(own, train).sum())
         self._val_rows = torch.isin(own, val).nonzero().flatten()
         self._val_y = self.labels.y[own[self._val_rows]]
-        check_step_fits(model, graph.num_nodes, world)
         self._name_paths(world.tally(*(piece.adjacency.num_edges for (piece,) in self._pieces.values())))
 
     def size(self, batch: Any) -> int:
