@@ -56,14 +56,14 @@ def _tables(
     blocks, columns, count = len(tiles.tile_ptr) - 1, len(indices), len(tiles.block)
     peak = empty(blocks, heads)
     biclique_peak_kernel[(blocks * heads,)](*sources, s_src, peak, heads, 1024)
-    keys = sorted_columns(rows, column_scores)
+    order = sorted_columns(rows, column_scores)
     within = empty(heads, columns), empty(heads, columns, 2, width), empty(heads, columns, 2)
     tables = peak, *within, empty(count, heads, 2, width), empty(count, heads, 2)
     part = min(triton.next_power_of_2(width), 32)
     shape = {"H": heads, "D": width, "PART": part, "TILE": TILE, "num_warps": max(1, part // 8)}
     parts = triton.cdiv(width, part)
     biclique_tile_kernel[count * heads, parts](
-        tiles[:3], indices, keys, values, column_scores, packed, tables, columns, slope, **shape
+        tiles[:3], indices, order, values, column_scores, packed, tables, columns, slope, **shape
     )
     biclique_carry_kernel[blocks * heads, parts](tiles[:3], tables, columns, **shape)
     return tables
@@ -95,11 +95,11 @@ def biclique_peak_kernel(
     tl.store(peak + tl.program_id(0), tl.max(top))
 
 
-@triton.jit(do_not_specialize=["columns"], do_not_specialize_on_alignment=["indices", "keys"])
+@triton.jit(do_not_specialize=["columns"], do_not_specialize_on_alignment=["indices"])
 def biclique_tile_kernel(
     tiles: tl.tuple,
     indices: tl.tensor,
-    keys: tl.tensor,
+    order: tl.tensor,
     values: tl.tensor,
     column_scores: tl.tensor,
     packed: tl.tensor,
@@ -117,13 +117,13 @@ def biclique_tile_kernel(
     source weighs in its row, on that side, and its scalar is delta.
     """
     peaks, scores, sums, scalars = tables[0], tables[1], tables[2], tables[3]
-    head, block, first, last, start = tile_of(tiles, H, TILE)
+    head, block, _, last, start = tile_of(tiles, H, TILE)
     peak, d = tl.load(peaks + block * H + head), tl.program_id(1) * PART + tl.arange(0, PART)[None, :]
     for side in tl.static_range(2):
         k = tl.arange(0, TILE)[:, None]
         at = start + (k if side else TILE - 1 - k)
         live, line = at < last, head * columns + at
-        node = tl.load(indices + first + tl.load(keys + line, live, 0).to(tl.int32), live, 0).to(tl.int64)
+        node = tl.load(indices + tl.load(order + line, live, 0) - head * columns, live, 0).to(tl.int64)
         score = tl.load(column_scores + node * H + head, live, 0.0)
         if packed is None:
             weight = exp((score - peak) * slope if side else score - peak)

@@ -1,8 +1,4 @@
-"""Sorts each biclique's columns by score, for each head.
-
-A merge sort in which every key finds its own place by counting the smaller ones. It takes three launches for
-bicliques of up to 16,384 columns, where a radix sort of the same 64-bit keys takes a dozen.
-"""
+"""Sorts each biclique's columns by score, for each head."""
 
 import torch
 import triton
@@ -12,21 +8,26 @@ from torch import Tensor
 from hetkern.graph.rows import Rows
 from hetkern.graph.schedule import TILE
 
-_RUNS_MERGED = 16
-_ABOVE_ALL = tl.constexpr(2**63 - 1)
+# Up to here, one launch that compares all pairs beats a radix sort's dozen launches. A merge sort by binary search
+# loses to both.
+MOST_COMPARISONS = 200_000_000
 
 
 def sorted_columns(rows: Rows, scores: Tensor) -> Tensor:
-    """int64 [heads, columns]: keys by biclique, then score. A key's low 32 bits are a place in its biclique."""
-    tiles, heads, indices = rows.tiles, scores.shape[1], rows.indices[rows.num_explicit :]
-    grid, columns = (len(tiles.block) * heads,), len(indices)
-    keys, spare = torch.empty(2, heads, columns, dtype=torch.int64, device=scores.device)
-    biclique_sort_kernel[grid](tiles[:3], indices, scores, keys, columns, heads, TILE, num_warps=2)
-    run = TILE
-    while run < tiles.most_columns:
-        biclique_merge_kernel[grid](tiles[:3], keys, spare, columns, run, heads, TILE, _RUNS_MERGED, num_warps=2)
-        keys, spare, run = spare, keys, run * _RUNS_MERGED
-    return keys
+    """int64 [heads * columns]: positions in a [heads, columns] table, by head, then biclique, then score."""
+    tiles, heads = rows.tiles, scores.shape[1]
+    columns = rows.indices.shape[0] - rows.num_explicit
+    keys = torch.empty(heads * columns, dtype=torch.int64, device=scores.device)
+    grid = (len(tiles.block) * heads,)
+    blocks = len(tiles.tile_ptr) - 1
+    biclique_keys_kernel[grid](
+        tiles[:3], rows.indices[rows.num_explicit :], scores, keys, columns, blocks, heads, TILE, num_warps=1
+    )
+    if tiles.pairs * heads > MOST_COMPARISONS:
+        return keys.sort(stable=True).indices
+    order = torch.empty_like(keys)
+    biclique_rank_kernel[grid](tiles[:3], keys, order, columns, heads, TILE, num_warps=4)
+    return order
 
 
 @triton.jit
@@ -39,48 +40,39 @@ def tile_of(tiles: tl.tuple, H: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
     return head, block.to(tl.int64), first, last, first + (tile - tl.load(tile_ptr + block)) * TILE
 
 
-@triton.jit(do_not_specialize=["columns"], do_not_specialize_on_alignment=["indices", "keys"])
-def biclique_sort_kernel(
+@triton.jit(do_not_specialize=["columns", "blocks"], do_not_specialize_on_alignment=["indices"])
+def biclique_keys_kernel(
     tiles: tl.tuple,
     indices: tl.tensor,
     scores: tl.tensor,
     keys: tl.tensor,
     columns: tl.tensor,
+    blocks: tl.tensor,
     H: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Makes and sorts the keys of one head of one tile. A key's high half is an int32 that orders as its score does."""
-    head, _, first, last, start = tile_of(tiles, H, TILE)
+    """A key is (head, biclique) * 2^32 plus an int32 that orders as the score does. A program owns a tile's head."""
+    head, block, _, last, start = tile_of(tiles, H, TILE)
     at = start + tl.arange(0, TILE)
     node = tl.load(indices + at, at < last, 0).to(tl.int64)
     bits = tl.load(scores + node * H + head).to(tl.int32, bitcast=True)
-    key = tl.where(at < last, ((bits ^ ((bits >> 31) & 0x7FFFFFFF)).to(tl.int64) << 32) + (at - first), _ABOVE_ALL)
-    smaller = tl.sum((key[:, None] < key[None, :]).to(tl.int32), 0)
-    tl.store(keys + head * columns + start + smaller, key, at < last)
+    ordered = tl.minimum(bits ^ ((bits >> 31) & 0x7FFFFFFF), 0x7FFFFFFE)
+    tl.store(keys + head * columns + at, ((head * blocks + block) << 32) + ordered, at < last)
 
 
-@triton.jit(do_not_specialize=["columns", "run"], do_not_specialize_on_alignment=["keys", "merged"])
-def biclique_merge_kernel(
-    tiles: tl.tuple,
-    keys: tl.tensor,
-    merged: tl.tensor,
-    columns: tl.tensor,
-    run: tl.tensor,
-    H: tl.constexpr,
-    TILE: tl.constexpr,
-    RUNS: tl.constexpr,
+@triton.jit(do_not_specialize=["columns"])
+def biclique_rank_kernel(
+    tiles: tl.tuple, keys: tl.tensor, order: tl.tensor, columns: tl.tensor, H: tl.constexpr, TILE: tl.constexpr
 ) -> None:
-    """Merges every RUNS sorted runs of `run` keys, a power of two. A program places one head of one tile."""
+    """Places each column of a tile after those of its biclique that are less, or equal and earlier."""
     head, _, first, last, start = tile_of(tiles, H, TILE)
     keys += head * columns
-    group = start - (start - first) % (run.to(tl.int64) * RUNS)
-    at = start + tl.arange(0, TILE)
-    key = tl.load(keys + at, at < last, 0)
-    others = group + tl.arange(0, RUNS)[:, None].to(tl.int64) * run
-    sizes = tl.minimum(tl.maximum(last - others, 0), run).to(tl.int32)
-    smaller, step = tl.zeros([RUNS, TILE], tl.int32), run
-    while step > 0:
-        probe = tl.load(keys + others + (smaller + step - 1), step <= sizes - smaller, _ABOVE_ALL)
-        smaller += tl.where(probe < key[None, :], step, 0)
-        step //= 2
-    tl.store(merged + head * columns + group + tl.sum(smaller, 0), key, at < last)
+    k = tl.arange(0, TILE)
+    own = tl.load(keys + start + k, start + k < last, 0x7FFFFFFF).to(tl.int32)
+    before = ((own[None, :] == own[:, None]) & (k[None, :] < k[:, None])).to(tl.int32)
+    other = first
+    while other < last:
+        theirs = tl.load(keys + other + k, other + k < last, 0x7FFFFFFF).to(tl.int32)
+        before += (theirs[None, :] < (own + (other < start).to(tl.int32))[:, None]).to(tl.int32)
+        other += TILE
+    tl.store(order + head * columns + first + tl.sum(before, 1), head * columns + start + k, start + k < last)

@@ -7,13 +7,13 @@ cd "$(dirname "$0")/.."
 tool=$1
 shift
 [ $# -gt 0 ] || set -- tests/ops tests/graph tests/sampling tests/content tests/data tests/pyg
-tests=(python -m pytest --quiet --capture=sys)
+tests=("$(python -c 'import sys; print(sys.executable)')" -m pytest --quiet --capture=sys)
 
 if [ "$tool" != cpu ]; then
   # Torch's allocator would hide an access that stays within its pool.
   export PYTORCH_NO_CUDA_MEMORY_CACHING=1
   exec compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name-exclude kns=at6native \
-    "${tests[@]}" -k "not (cpu or cuda_graph or captur or replay or 10000 or compile or opcheck)" "$@"
+    --target-processes application-only "${tests[@]}" -k "not (cpu or cuda_graph or captur or replay or 10000 or compile or opcheck)" "$@"
 fi
 
 copy=$(mktemp -d)

@@ -26,7 +26,7 @@ def test_a_wheel_from_the_sdist_trains_without_a_compiler(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "build", "runs", "*.egg-info"))
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("HETKERN", "TRITON"))}
-    environment |= {"CC": "false", "CXX": "false", "HETKERN_LIBRARIES": "cpu", "PYTHONPATH": str(site)}
+    environment |= {"CC": "false", "CXX": "false", "HETKERN_LIBRARIES": "cpu"}
 
     def python(*arguments):
         done = subprocess.run(
@@ -42,6 +42,8 @@ def test_a_wheel_from_the_sdist_trains_without_a_compiler(tmp_path):
     zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).extractall(site)
     assert (site / "hetkern/kernels/attention.py").exists()
 
-    printed = python("-m", "hetkern", "train", "han", "--epochs", "2", "--device", "cpu", "--out", "run")
+    # -S keeps an editable install of the checkout, and with it the native libraries, out of reach.
+    environment["PYTHONPATH"] = os.pathsep.join([str(site), *(path for path in sys.path if "-packages" in path)])
+    printed = python("-S", "-m", "hetkern", "train", "han", "--epochs", "2", "--device", "cpu", "--out", "run")
     assert "plain torch" in printed
     assert (tmp_path / "run/metrics.json").exists()

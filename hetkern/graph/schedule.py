@@ -44,12 +44,12 @@ class Tiles(NamedTuple):
     block: Tensor  # int32 [tiles]
     tile_ptr: Tensor  # int64 [blocks + 1]
     ptr: Tensor  # int64 [blocks + 1]: each block's columns, counted from 0
-    most_columns: int
+    pairs: float  # the sum of the blocks' squared column counts
 
     @staticmethod
     def of(sizes: Tensor) -> "Tiles":
         tile_ptr = offsets((sizes + TILE - 1) // TILE)
-        return Tiles(owners(tile_ptr, int(tile_ptr[-1])), tile_ptr, offsets(sizes), int(sizes.max()))
+        return Tiles(owners(tile_ptr, int(tile_ptr[-1])), tile_ptr, offsets(sizes), float(sizes.float().square().sum()))
 
 
 def plan(ranges: Ranges, num_rows: int, num_edges: int, scan: bool) -> Schedule:

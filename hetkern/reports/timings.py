@@ -34,7 +34,7 @@ def draw_timings(milliseconds: Mapping[str, Mapping[str, float]], title: str, pa
         axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: _number(x)))
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.grid(axis="x")
-        figure.legend(list(bars.values()), list(bars), loc="outside lower center", ncols=min(len(bars), 5))
+        figure.legend(bars.values(), bars, loc="outside lower center", ncols=min(len(bars), 5))  # type: ignore[call-overload]
 
 
 def _number(x: float) -> str:

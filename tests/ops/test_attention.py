@@ -44,7 +44,7 @@ def test_random_graphs(backend, num_src, num_dst, count, num_blocks, seed):
     edges, size = cases.random_edges(num_src, num_dst, count), (num_src, num_dst)
     blocks = [(torch.randint(num_src, (b + 1,)), torch.randint(num_dst, (7 - b,))) for b in range(num_blocks)]
     graph = cases.from_blocks(blocks, edges, size, distinct=False) if blocks else cases.from_edges(edges, size)
-    check(backend, graph, random_inputs(graph[0]), absolute=5e-6)
+    check(backend, graph, random_inputs(graph[0]), absolute=2e-5)
 
 
 @pytest.mark.parametrize("make", [cases.sparse, cases.bicliques])

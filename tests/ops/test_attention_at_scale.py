@@ -36,18 +36,15 @@ def test_large_bicliques_and_skewed_rows(backend, dropout):
     assert_like_float64(backend, adjacency, cases.random_inputs(adjacency, 3, 8), dropout=dropout)
 
 
-@pytest.mark.skipif(not usable("triton"), reason="needs Triton")
-def test_bicliques_are_sorted_through_several_merges():
-    from hetkern.kernels.biclique_sort import sorted_columns
-
-    device = device_of("triton")
-    sizes = [3, 1100, 64] if device == "cpu" else [3, 1100, 64, 20_000, 1024]
-    blocks = [(torch.randint(500, (size,)), torch.tensor([0])) for size in sizes]
-    rows = cases.from_blocks(blocks, cases.random_edges(500, 1, 3), (500, 1), False)[0].to(device).layout.by_dst
-    scores = torch.randn(500, 1)
-    places = sorted_columns(rows, scores.to(device))[0].int().cpu().split(sizes)
-    for (sources, _), order in zip(blocks, places, strict=True):
-        assert torch.equal(order.long(), scores[sources, 0].argsort(stable=True))
+@pytest.mark.usefixtures("always_scan")
+@pytest.mark.parametrize("backend", usable("triton"))
+def test_radix_sort_and_ranking_give_the_same_bits(backend, monkeypatch):
+    adjacency, _ = cases.bicliques()
+    h, s_src, s_dst = cases.random_inputs(adjacency)
+    problem = backend, adjacency, [h, (4 * s_src).round(), s_dst], cases.random_grad(adjacency, h)
+    ranked = cases.run(*problem)
+    monkeypatch.setattr("hetkern.kernels.biclique_sort.MOST_COMPARISONS", 0)
+    assert all(map(torch.equal, cases.run(*problem), ranked))
 
 
 @pytest.mark.parametrize("device", DEVICES)
