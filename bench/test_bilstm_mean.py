@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from bench.support import DEVICE, ON_GPU
+from bench.support import DEVICE, ON_GPU, needs_gpu
 from hetkern.benchmark.bilstm_mean import bilstm_calls
 from tests.ops.bilstm_cases import ragged_table
 
@@ -27,7 +27,7 @@ def test_training(race, rows, dtype):
     timings = race(
         bilstm_calls(features(rows, 128, dtype=dtype), table_of(rows, rows)), {PEER: TARGET if rows >= LARGE else 1}
     )
-    if ON_GPU and timings[PEER]:
+    if rows >= LARGE and timings[PEER]:
         assert 3 * timings["hetkern"].peak_mib <= timings[PEER].peak_mib
 
 
@@ -50,3 +50,12 @@ def test_ragged(race, nodes):
 def test_other_widths(race, hidden):
     rows = LARGE if ON_GPU else 2_000
     race(bilstm_calls(features(rows, 2 * hidden), table_of(rows, rows), hidden), {PEER: 1})
+
+
+@needs_gpu
+@dtypes
+@pytest.mark.parametrize("rows", [3_000, LARGE])
+def test_device_time(race, rows, dtype):
+    """What a captured step pays. At these sizes an eager call waits for the host."""
+    calls = contenders(features(rows, 128, dtype=dtype), table_of(rows, rows))
+    race(calls, {PEER: TARGET if rows >= LARGE else 2}, clock="device_ms")

@@ -49,7 +49,7 @@ def bilstm_mean_fwd(
         grid = (cdiv(nodes, launch["ROWS"]) * 8 * sizes["KP"] // launch["COLUMNS"],)
         project_kernel[grid](x, weights, pre, nodes, x.shape[-1], **sizes, **launch)
         rounded = weights.to(pre.dtype) if rounded is None else rounded.copy_(weights)
-        launch = _steps_launch(sizes["KP"], exact, x.device, backward=False)
+        launch = _steps_launch(sizes["KP"], exact, x.device)
         bilstm_steps_fwd_kernel[cdiv(rows, launch["ROWS"]), 2](
             pre, rounded, neighbours, out, states, lengths, rows, slots, nodes, **sizes, **launch
         )
@@ -64,7 +64,7 @@ def bilstm_mean_bwd(
     sizes, units = _sizes(weights, hidden), padded(hidden)
     d_gates, scales = pre.new_empty(rows * slots, 2, 4 * units), pre.new_empty(rows * slots, 2, dtype=torch.float32)
     with torch.cuda.device_of(x):
-        launch = _steps_launch(units, pre.dtype == torch.float32, x.device, backward=True)
+        launch = _steps_launch(units, pre.dtype == torch.float32, x.device)
         bilstm_steps_bwd_kernel[cdiv(rows, launch["ROWS"]), 2](
             pre, rounded, neighbours, states, lengths, grad, d_gates, scales, rows, slots, **sizes, **launch
         )
@@ -121,11 +121,13 @@ def _project_launch(units: int) -> dict[str, Any]:
     return {"ROWS": 64, "COLUMNS": min(4 * units, 128), "DEPTH": 32}
 
 
-def _steps_launch(units: int, exact: bool, device: torch.device, backward: bool) -> dict[str, Any]:
-    """A step is bound by latency, so tiles are small and their gathers start two steps ahead where they fit."""
-    stages = 3 if _spare_memory(units, exact, device) >= 40 * 1024 else 1
+def _steps_launch(units: int, exact: bool, device: torch.device) -> dict[str, Any]:
+    """A step is bound by latency, so tiles are small and their gathers start ahead where there is room for them."""
+    rows, stages = 16, 1
+    if _spare_memory(units, exact, device) >= 56 * 1024:
+        rows, stages = (32, 2) if units == 64 and not exact else (16, 3)
     approx = not (exact or interpreting() or torch.version.hip)
-    return {"APPROX": approx, "ROWS": 16, "STAGES": stages, "num_warps": 8 if units > 64 else 4}
+    return {"APPROX": approx, "ROWS": rows, "STAGES": stages, "num_warps": 8 if units > 64 else 4}
 
 
 def _sum_launch(columns: int) -> dict[str, Any]:
