@@ -57,5 +57,5 @@ def test_other_widths(race, hidden):
 @pytest.mark.parametrize("rows", [3_000, LARGE])
 def test_device_time(race, rows, dtype):
     """What a captured step pays. At these sizes an eager call waits for the host."""
-    calls = contenders(features(rows, 128, dtype=dtype), table_of(rows, rows))
+    calls = bilstm_calls(features(rows, 128, dtype=dtype), table_of(rows, rows))
     race(calls, {PEER: TARGET if rows >= LARGE else 2}, clock="device_ms")
