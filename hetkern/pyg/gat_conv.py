@@ -54,7 +54,7 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
         request = Request(counts[:1], counts[1:], (1,), "edge_index", flipped, loops, ordered=by_edge)
         edge_score = None
         if by_edge:
-            edge_index, edge_score = self._edge_terms(edge_index, edge_attr if has_edge_features else None, loops)
+            edge_index, edge_score = self._edge_terms(edge_index, edge_attr if has_edge_features else None, counts)
         (adjacency,) = adjacencies_of([graph], request, x_src.device, edge_index.shape[1:] if by_edge else ())
         arguments = adjacency, h, s_src, s_dst, self.negative_slope, self.dropout if self.training else 0.0
         if not return_attention_weights:
@@ -89,13 +89,17 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
         wiring = Wiring((num_src, num_dst), (0,), (1,), (num_dst,))
         return path_scores(torch.cat([h, h_dst]), self.att_src, self.att_dst, wiring)
 
-    def _edge_terms(self, graph: Any, edge_attr: Tensor | None, loops: int | None) -> tuple[Tensor, Tensor | None]:
+    def _edge_terms(
+        self, graph: Any, edge_attr: Tensor | None, counts: tuple[int, int]
+    ) -> tuple[Tensor, Tensor | None]:
         """The edges as the adjacency orders them, loops included, and their features' [edges, heads] scores."""
         edge_index = as_pyg_takes(graph)
-        is_empty = edge_index.shape[1] == 0 and not loops
-        if loops is not None:
+        is_empty = edge_index.shape[1] == 0 and not (self.add_self_loops and min(counts))
+        if self.add_self_loops:
             edge_index, edge_attr = remove_self_loops(edge_index, edge_attr)
-            edge_index, edge_attr = add_self_loops(edge_index, edge_attr, self.fill_value, loops)
+            edge_index, edge_attr = add_self_loops(edge_index, edge_attr, self.fill_value, counts[1])
+            if spare := counts[1] - min(counts):  # a "mean" fill needs room for every destination
+                edge_index, edge_attr = edge_index[:, :-spare], None if edge_attr is None else edge_attr[:-spare]
         if edge_attr is None or is_empty:
             return edge_index, None
         edge_attr = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr

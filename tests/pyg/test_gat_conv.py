@@ -56,7 +56,7 @@ def test_equals_pyg(options, in_channels, given_as, counts, num_edges, form, wei
     if given_as != "tensor":
         x = x, randn(size[1], 4) if given_as.startswith("pair") else None
     assert_as_pyg(
-        layer(in_channels, 3, **options),
+        layer(in_channels, 3, fill_value=1.0, **options),  # PyG's "mean" overruns on a tall sparse matrix
         x,
         in_form(random_edges(*size, num_edges), size, form),
         size=size if given_as.endswith("size") else None,
@@ -78,6 +78,13 @@ def test_edge_features(fill_value, edge_dim, loops, num_edges, flow):
     conv(inputs[0], random_edges(6, 6, 1), randn(1, 1 if edge_dim == 1 else 3))
     assert_as_pyg(conv, *inputs, return_attention_weights=True)
     assert_as_pyg(conv, *inputs[:2])
+
+
+def test_mean_loop_features_with_more_destinations_than_sources():
+    conv, x, edges = layer(4, 3, edge_dim=2), (randn(3, 4), randn(8, 4)), random_edges(3, 8, 30)
+    edge_attr, early = randn(30, 2), edges[1] < 3
+    want = conv((x[0], x[1][:3]), edges[:, early], edge_attr[early])
+    assert_near(accelerated(conv)(x, edges, edge_attr)[:3], want, 1e-5)
 
 
 def test_lazy_sizes():
