@@ -1,13 +1,18 @@
 """HAN's full-graph training step in PyG's form: 8 heads of 8, float32, dropout 0.6 on the attention, and Adam."""
 
 import functools
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
 
 import hetkern
-from bench.support import DEVICE, ON_GPU, data_path
+from bench.conftest import LINES
+from bench.support import DEVICE, ON_GPU, data_path, needs_gpu
 from bench.workloads import SCALE
+from hetkern.benchmark.timing import wall_ms
 from hetkern.data import synthetic
 from hetkern.nn import pyg_form
 from hetkern.training.adam import Adam
@@ -133,3 +138,17 @@ def test_step_of_another_shape(race, name, heads, width):
 @pytest.mark.parametrize("name", GPU_TARGETS)
 def test_step_with_the_papers_settings(race, name):
     race(our_steps(name)[1])
+
+
+def first_step_seconds():
+    task = task_of("imdb", **pyg_form())
+    return wall_ms(step_of(lambda: task.loss(None), Adam(task.model.parameters(), **ADAM)), DEVICE) / 1000
+
+
+@needs_gpu
+def test_first_step_with_a_cold_cache(benchmark, tmp_path):
+    data_path("imdb.npz")
+    command = [sys.executable, "-c", "from bench.test_han import first_step_seconds; print(first_step_seconds())"]
+    environment = os.environ | {"TRITON_CACHE_DIR": str(tmp_path)}
+    seconds = float(benchmark.pedantic(subprocess.check_output, (command,), {"env": environment}))
+    LINES.append(f"first step on imdb, cold cache: {seconds:.1f} s  target 10 s: {'met' if seconds < 10 else 'MISSED'}")

@@ -17,7 +17,6 @@ from hetkern.kernels.tiles import (
     load_rows,
     new_partial,
     own_row,
-    product,
     programs,
     store_rows,
     totals,
@@ -96,7 +95,7 @@ def classifier_loss_bwd_kernel(
             logits, weight = linear(rows, layer, unit, UNITS, W, PRECISION)
             d_logits = tl.exp(logits - normaliser[:, None]) - (unit[None, :] == label[:, None]).to(tl.float32)
             d_logits = tl.where((label[:, None] >= 0) & (unit[None, :] < UNITS), d_logits * scale, 0.0)
-            d_rows += product(d_logits, weight, PRECISION)
+            d_rows += tl.dot(d_logits, weight, input_precision=PRECISION)
             add_linear_gradients(own, d_logits, rows, unit, UNITS, W, PRECISION)
         store_rows(d_z, row, d_rows, row < nodes, W)
 

@@ -8,7 +8,6 @@ import triton.language as tl
 
 from hetkern.kernels.attention_lanes import dropout_keys, kept
 from hetkern.kernels.loops import loop
-from hetkern.kernels.tiles import product
 
 
 @triton.jit
@@ -91,7 +90,7 @@ def project_fwd_kernel(
     for first in range(0, SPAN, DEPTH):
         feature = part * SPAN + first + tl.arange(0, DEPTH)
         inputs = _dropped(_block(x, node, feature[None, :], nodes, F), mask, node, feature[None, :], copy)
-        total += product(inputs, _block(weight, feature[:, None], column, F, W), PRECISION)
+        total += tl.dot(inputs, _block(weight, feature[:, None], column, F, W), input_precision=PRECISION)
     if bias is not None:
         total += tl.load(bias + copy * W + column, (column < W) & (part == 0), 0.0).to(tl.float32)
     tl.store(
@@ -129,7 +128,7 @@ def project_weight_kernel(
         )
         inputs = _dropped(inputs.to(tl.float32), mask, node[None, :], feature[:, None], copy)
         grads = _block(grad, node[:, None], column, nodes, W)
-        total += product(inputs, grads, PRECISION)
+        total += tl.dot(inputs, grads, input_precision=PRECISION)
         d_bias += grads
     partial += part * size
     tl.store(
@@ -163,6 +162,6 @@ def project_input_kernel(
         for first in range(0, W, DEPTH):
             column = first + tl.arange(0, DEPTH)[None, :]
             weights = tl.trans(_block(weight + nth * F * W, feature[:, None], column, F, W))
-            own += product(_block(grad + nth * nodes * W, node, column, nodes, W), weights, PRECISION)
+            own += tl.dot(_block(grad + nth * nodes * W, node, column, nodes, W), weights, input_precision=PRECISION)
         total += _dropped(own, mask, node, feature[None, :], copy)
     tl.store(d_x + node * F + feature[None, :], total, (node < nodes) & (feature[None, :] < F))

@@ -15,7 +15,6 @@ from hetkern.kernels.tiles import (
     load_rows,
     own_first_tile,
     own_row,
-    product,
     store_rows,
 )
 
@@ -171,7 +170,7 @@ def semantic_bwd_kernel(
                     hidden = _tanh(hidden)
                     add_to(own + QUERY_AT + unit, tl.sum(d_scores * hidden, 0), unit < UNITS)
                     d_hidden = d_scores * query[None, :] * (1 - hidden * hidden)
-                    d_z += product(d_hidden, weight, PRECISION)
+                    d_z += tl.dot(d_hidden, weight, input_precision=PRECISION)
                     add_linear_gradients(own, d_hidden, z, unit, UNITS, W, PRECISION)
             if ACTIVATION == "relu":
                 d_z = tl.where(z <= 0, 0.0, d_z)

@@ -126,24 +126,13 @@ def store_rows(table: tl.tensor, row: tl.tensor, values: tl.tensor, live: tl.ten
 
 
 @triton.jit
-def product(a: tl.tensor, b: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
-    if PRECISION == "split":
-        a_high = (a.to(tl.int32, bitcast=True) & -8192).to(tl.float32, bitcast=True)
-        b_high = (b.to(tl.int32, bitcast=True) & -8192).to(tl.float32, bitcast=True)
-        low = tl.dot(a_high, b - b_high, tl.dot(a - a_high, b_high, input_precision="tf32"), input_precision="tf32")
-        return tl.dot(a_high, b_high, low, input_precision="tf32")
-    else:
-        return tl.dot(a, b, input_precision=PRECISION)
-
-
-@triton.jit
 def linear(
     z: tl.tensor, layer: tl.tuple, unit: tl.tensor, UNITS: tl.constexpr, W: tl.constexpr, PRECISION: tl.constexpr
 ) -> tl.tuple:
     """z @ weight.T + bias at these units of a layer (weight [UNITS, W], bias), and their rows of the weight."""
     weight = load_rows(layer[0], unit, unit < UNITS, W, z.shape[1])
     bias = tl.load(layer[1] + unit, unit < UNITS, 0.0).to(tl.float32)
-    return product(z, tl.trans(weight), PRECISION) + bias[None, :], weight
+    return tl.dot(z, tl.trans(weight), input_precision=PRECISION) + bias[None, :], weight
 
 
 @triton.jit
@@ -158,6 +147,6 @@ def add_linear_gradients(
 ) -> None:
     """Adds the gradients of `linear`'s weight and bias to the first two sums of the program's row."""
     column = tl.arange(0, z.shape[1])[None, :]
-    d_weight = product(tl.trans(d_out), z, PRECISION)
+    d_weight = tl.dot(tl.trans(d_out), z, input_precision=PRECISION)
     add_to(row + unit[:, None] * W + column, d_weight, (unit[:, None] < UNITS) & (column < W))
     add_to(row + (UNITS * W + 15) // 16 * 16 + unit, tl.sum(d_out, 0), unit < UNITS)

@@ -15,6 +15,7 @@ from hetkern.nn.han_embedding import NodeVectors
 from hetkern.nn.han_layer import HANLayer
 from hetkern.nn.han_options import HANOptions
 from hetkern.ops.classifier_loss import classifier_loss
+from hetkern.ops.plain.classifier_loss import logits_loss
 
 _CONFIG_VERSION = 1
 
@@ -173,7 +174,9 @@ class HAN(nn.Module):
         """
         classifier = self._classifier()
         z = self.embed(x, graph)[self.target or ""]
-        return classifier_loss(z, classifier.weight, classifier.bias, labels, mean, self.backend)
+        if _is_bare_linear(classifier):
+            return classifier_loss(z, classifier.weight, classifier.bias, labels, mean, self.backend)
+        return logits_loss(classifier(z), labels, mean)
 
     def embed(self, x: Inputs, graph: Graph) -> dict[str, Tensor]:
         """The last layer's embeddings [nodes, heads * width], by type."""
@@ -247,6 +250,12 @@ class _Pass(NamedTuple):
     adjacencies: Mapping[str, Adjacency]
     out: dict[str, Tensor]
     weights: Tensor
+
+
+def _is_bare_linear(module: nn.Module) -> bool:
+    """Whether its weight and bias say all that calling it would do."""
+    hooks = module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks
+    return type(module) is nn.Linear and module.bias is not None and not any(hooks)
 
 
 def _first(x: Features, count: int) -> Features:

@@ -99,20 +99,40 @@ class SemanticAttention(nn.Module):
         """
         if self.mode == "mean":
             self.stored.copy_(torch.cat([weights[kind].detach() for kind in self.spans]))
-            self.has_stored = True
+            self._note(True)
 
     def forget(self) -> None:
         """Goes back to weights from the nodes at hand."""
-        self.has_stored = False
         for span in self.spans.values():
             self.stored[span] = 1 / (span.stop - span.start) if self.mode == "uniform" else -1.0
+        self._note(False)
+
+    @property
+    def has_stored(self) -> bool:
+        """Whether weights are stored. Kept on the host, and read anew after other code has written to them."""
+        if self._has_stored and not torch.compiler.is_compiling() and self._noted_at != self._writes():
+            self._read_stored()
+        return self._has_stored
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
-        self.has_stored = self.mode == "mean" and not (self.stored < 0).any()
+        self._read_stored()
+
+    def _read_stored(self) -> None:
+        """Weights that were averaged with the -1 of a model that has none no longer sum to 1."""
+        weights = self.stored.tolist()
+        self._note(self.mode == "mean" and all(abs(sum(weights[span]) - 1) < 0.01 for span in self.spans.values()))
+
+    def _note(self, has_stored: bool) -> None:
+        self._has_stored, self._noted_at = has_stored, self._writes() if has_stored else None
+
+    def _writes(self) -> int:
+        return 0 if self.stored.is_inference() else self.stored._version
 
     def _activated(self, kind: str, messages: Tensor) -> Tensor:
         return activated(messages, None if self.bias is None else self.bias[self.spans[kind]], self.activation)
 
     def _scorer(self) -> Scorer:
+        if self.hidden._forward_pre_hooks:  # pruning recomputes the weight in one
+            self.hidden(self.query.new_empty(0, self.hidden.in_features))
         return Scorer(self.hidden.weight, self.hidden.bias, self.query)

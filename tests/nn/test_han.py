@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.utils import prune
 
 from hetkern import HeteroGraph
 from hetkern.graph.sparse_features import SparseFeatures
@@ -151,6 +152,32 @@ def test_training_forgets_stored_weights():
     assert not torch.equal(model.eval()(*model.prepare(other)), fresh)
     model.train()(*model.prepare(graph))
     assert torch.equal(model.eval()(*model.prepare(other)), fresh)
+
+
+def test_an_averaged_model_drops_stored_weights_with_its_source():
+    graph, other = small_graph(), small_graph()
+    model = model_of(graph, ROUND_TRIPS)
+    model.store_semantic_weights(*model.prepare(graph))
+    averaged = torch.optim.swa_utils.AveragedModel(model, use_buffers=True)
+    assert torch.equal(averaged(*model.prepare(other)), model(*model.prepare(other)))
+    model.train()(*model.prepare(graph))
+    averaged.update_parameters(model)
+    assert torch.equal(averaged(*model.prepare(other)), model.eval()(*model.prepare(other)))
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_loss_follows_a_pruned_or_replaced_classifier(pruned):
+    graph = small_graph()
+    model, y = model_of(graph, ROUND_TRIPS), graph.y[PAPER]
+    if pruned:
+        for linear in model.classifier, model.layers[0].semantic.hidden:
+            prune.l1_unstructured(linear, "weight", 0.5)
+    else:
+        model.classifier = torch.nn.Sequential(torch.nn.Tanh(), model.classifier)
+    inputs = model.prepare(graph)
+    for _ in range(2):
+        (loss := model.loss(*inputs, y)).backward()
+    assert_near(loss, torch.nn.functional.cross_entropy(model(*inputs), y, ignore_index=-1), 1e-6)
 
 
 @pytest.mark.parametrize("semantic", ["mean", "node", "uniform"])
