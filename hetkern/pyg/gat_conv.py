@@ -7,6 +7,7 @@ import torch_geometric.nn
 from torch import Tensor
 from torch_geometric.typing import OptPairTensor, OptTensor
 from torch_geometric.utils import add_self_loops, remove_self_loops
+from torch_geometric.utils.loop import compute_loop_attr
 
 from hetkern.graph.adjacency import Adjacency
 from hetkern.ops.attention import attention
@@ -97,9 +98,10 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
         is_empty = edge_index.shape[1] == 0 and not (self.add_self_loops and min(counts))
         if self.add_self_loops:
             edge_index, edge_attr = remove_self_loops(edge_index, edge_attr)
-            edge_index, edge_attr = add_self_loops(edge_index, edge_attr, self.fill_value, counts[1])
-            if spare := counts[1] - min(counts):  # a "mean" fill needs room for every destination
-                edge_index, edge_attr = edge_index[:, :-spare], None if edge_attr is None else edge_attr[:-spare]
+            if edge_attr is not None:  # a "mean" fill needs room for every destination, not only those with a loop
+                fill = compute_loop_attr(edge_index, edge_attr, counts[1], False, self.fill_value)
+                edge_attr = torch.cat([edge_attr, fill[: min(counts)]])
+            edge_index, _ = add_self_loops(edge_index, num_nodes=min(counts))
         if edge_attr is None or is_empty:
             return edge_index, None
         edge_attr = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
