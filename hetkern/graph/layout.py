@@ -13,6 +13,7 @@ from hetkern.graph.rows import Rows, Shared
 
 # Edges held at once, at some 50 bytes each, when a whole graph's are listed.
 EDGE_CHUNK = 1 << 22
+PICKLE_VERSION = 1
 
 
 class Bicliques(NamedTuple):
@@ -78,8 +79,8 @@ class Layout:
         self.by_dst = self._rows(indptr, indices, by_dst=True)
         self.indptr, self.indices = indptr, self.by_dst.indices[: self.num_explicit]
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return Layout, self._arguments()
+    def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
+        return unpickled, (PICKLE_VERSION, *self._arguments())
 
     def to(self, device: torch.device) -> "Layout":
         def moved(value: Any) -> Any:
@@ -220,6 +221,13 @@ class Layout:
         by_dst = torch.empty_like(by_src)
         by_dst[self._transposition()] = by_src
         return Sided(by_dst, by_src)
+
+
+def unpickled(version: int, *arguments: Any) -> Layout:
+    """Users' pickles name this function and `Bicliques`, so neither may move."""
+    if version > PICKLE_VERSION:
+        raise ValueError(f"this Adjacency was saved in format {version} by a newer hetkern; upgrade to load it")
+    return Layout(*arguments)
 
 
 def block_diagonal(layouts: Sequence[Layout]) -> Layout:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import hetkern
 from hetkern import Adjacency
 from hetkern.graph import indexing
-from hetkern.graph.layout import Bicliques, Layout
+from hetkern.graph.layout import Bicliques, Layout, unpickled
 from tests.ops import attention_cases as cases
 from tests.support import DEVICES, assert_near
 
@@ -151,3 +151,14 @@ def test_listing_more_edges_than_fit_is_refused():
     for listing in adjacency.expanded, adjacency.edge_index:
         with pytest.raises(MemoryError, match="listing 4,000,000,000,000 edges"):
             listing()
+
+
+def test_pickles_of_format_1_load_and_newer_ones_are_refused():
+    def stored(version):
+        ptr, ids = torch.tensor([0, 2]), torch.tensor([0, 1], dtype=torch.int32)
+        indptr, indices = torch.tensor([0, 0, 1]), torch.tensor([2], dtype=torch.int32)
+        return Adjacency(unpickled(version, 3, indptr, indices, Bicliques(ptr, ids, ptr, ids), None, True, False, None))
+
+    assert stored(1).edge_index().tolist() == [[0, 1, 2, 0, 1], [0, 0, 1, 1, 1]]
+    with pytest.raises(ValueError, match="format 2 by a newer hetkern"):
+        stored(2)
