@@ -95,7 +95,7 @@ def mean_metrics(graph, options, academic=None):
     for seed in SEEDS:
         torch.manual_seed(seed)
         task = HetGNNTask(graph, WORLD, options, seed, academic=academic)
-        Trainer(task, Settings(DEFAULT_EPOCHS[options.loss], 0.001, 0.0003, patience=20), WORLD).fit()
+        Trainer(task, Settings(DEFAULT_EPOCHS[options.loss], 0.001, 0.001, patience=20), WORLD).fit()
         with torch.no_grad():
             runs.append(task.finish().metrics)
 

@@ -30,7 +30,7 @@ def train_hetgnn(
     ] = None,
     dropout: options.Dropout = 0.0,
     lr: options.LearningRate = 0.001,
-    weight_decay: options.WeightDecay = 0.0003,
+    weight_decay: options.WeightDecay = 0.001,
     patience: options.Patience = 20,
     dim: Annotated[int, Option(metavar="N", help="The width of the embeddings.")] = 128,
     batch_size: Annotated[
