@@ -38,6 +38,11 @@ class Replaying(contextlib.ContextDecorator):
         Replaying.depth -= 1
 
 
+def exact_device(device: torch.device | str | int) -> torch.device:
+    """The device with its index filled in, so that it compares equal to a tensor's."""
+    return torch.empty(0, device=device).device
+
+
 def device_for(backend: str) -> str:
     """The type of device that a backend takes tensors on. Plain torch takes any, and gets the CPU."""
     return "cuda" if backend == "cuda" or (backend == "triton" and not interpreting()) else "cpu"

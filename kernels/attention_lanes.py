@@ -14,6 +14,8 @@ import torch
 import triton
 import triton.language as tl
 
+from hetkern.kernels.tiles import cdiv
+
 # A row's top score is never lower, so that scores of -inf get weight 0 and not NaN.
 LOWEST_TOP = tl.constexpr(torch.finfo(torch.float32).min)
 
@@ -28,7 +30,7 @@ def lane_shape(heads: int, width: int, itemsize: int = 4, warps: int = 4) -> dic
 
 
 def lane_grid(count: int, shape: dict[str, Any]) -> tuple[int]:
-    return (-(-count * shape["H"] * shape["PARTS"] // shape["LANES"]),)
+    return (cdiv(count * shape["H"] * shape["PARTS"], shape["LANES"]),)
 
 
 @triton.jit

@@ -9,11 +9,15 @@ SHUFFLE_ROUNDS = tl.constexpr(draws.SHUFFLE_ROUNDS)
 
 
 @triton.jit
-def draw(key: tl.tensor, n: tl.tensor) -> tl.tensor:
-    bits = (tl.cast(n, tl.uint64) + 1) * 0x9E3779B97F4A7C15 + key
+def mix(bits: tl.tensor) -> tl.tensor:
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
     return bits ^ (bits >> 31)
+
+
+@triton.jit
+def draw(key: tl.tensor, n: tl.tensor) -> tl.tensor:
+    return mix((tl.cast(n, tl.uint64) + 1) * 0x9E3779B97F4A7C15 + key)
 
 
 @triton.jit

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from hetkern.kernels.draws import mix
 from hetkern.ops.edge_digest import EdgeList
 
 _BLOCK = 512
@@ -21,14 +22,6 @@ def _load_ids(end: tl.tensor, edge: tl.tensor, live: tl.tensor) -> tl.tensor:
     else:
         ids = tl.load(address.to(tl.pointer_type(tl.int32)) + at, live, 0).to(tl.int64)
     return ids
-
-
-@triton.jit
-def _mix(signed: tl.tensor) -> tl.tensor:
-    x = signed.to(tl.uint64)
-    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
-    x = (x ^ (x >> 27)) * 0x94D049BB133111EB
-    return (x ^ (x >> 31)).to(tl.int64)
 
 
 @triton.jit(do_not_specialize=["key", "total"])
@@ -52,7 +45,7 @@ def edge_digest_fwd_kernel(
             edge = start + tl.arange(0, BLOCK)
             live, place = edge < count, first + edge
             src, dst = _load_ids(src_end, edge, live), _load_ids(dst_end, edge, live)
-            digest += tl.where(live, _mix((src << 32) + dst + place * key), 0)
+            digest += tl.where(live, mix(((src << 32) + dst + place * key).to(tl.uint64)).to(tl.int64), 0)
             out_of_range += (live & ((src < 0) | (src >= num_src) | (dst < 0) | (dst >= num_dst))).to(tl.int32)
             loops += (live & (src == dst)).to(tl.int32)
             if packed is not None:

@@ -8,6 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from hetkern.kernels.draws import draw, neighbour_range, shuffled, unsigned
+from hetkern.kernels.tiles import cdiv
 
 # Walkers in one program, unless a single seed has more.
 LANES = 32
@@ -63,7 +64,7 @@ def metapath_neighbours(
     per_program = max(1, LANES // padded)
     found = seeds.new_empty(rows, fanout, dtype=torch.int32)
     with torch.cuda.device_of(seeds):
-        metapath_neighbours_kernel[-(-rows // per_program),](
+        metapath_neighbours_kernel[cdiv(rows, per_program),](
             *(tuple(indptrs), tuple(indices), seeds, found),
             rows=rows,
             fanout=fanout,

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from hetkern.graph.edge_softmax import add_rows
+from hetkern.graph.indexing import whole_number
 from hetkern.ops.plain.draws import draws, key_of
-from hetkern.sampling.checks import whole_number
 from hetkern.sampling.walks import NegativeSampler, WalkGraph, random_walks
 
 # By default a graph gets ten walks a node, or as many as fit in this number.

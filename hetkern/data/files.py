@@ -122,6 +122,15 @@ def read_matrix(lines: Iterable[str], dtype: type, **options: Any) -> np.ndarray
 
 
 @contextlib.contextmanager
+def naming_write_errors(path: str | os.PathLike[str]) -> Iterator[None]:
+    """The error of a full disk names no file by itself."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextlib.contextmanager
 def writing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete and on disk."""
     target = Path(path).resolve()
@@ -130,14 +139,13 @@ def writing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("xb") as file:
-            if target.exists():
-                partial.chmod(target.stat().st_mode)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from None
+        with naming_write_errors(path):
+            with partial.open("xb") as file:
+                if target.exists():
+                    partial.chmod(target.stat().st_mode)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hetkern.backend import exact_device
 from hetkern.graph.edge_softmax import edge_softmax
 from hetkern.graph.handle import handle_of
 from hetkern.graph.indexing import MAX_NODES, check_ids, check_integers, group_by
@@ -90,7 +91,7 @@ class Adjacency:
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Adjacency":
         """This adjacency on a device; itself if it is there already. The copy always blocks."""
-        device = torch.empty(0, device=device).device
+        device = exact_device(device)
         return self if device == self.device else Adjacency(self.layout.to(device))
 
     def expanded(self) -> "Adjacency":

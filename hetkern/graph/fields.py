@@ -1,7 +1,6 @@
 """Checks each field of a `HeteroGraph` and brings it to its one stored form."""
 
 import contextlib
-import operator
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hetkern.graph.indexing import MAX_NODES, check_ids, check_integers
+from hetkern.graph.indexing import check_ids, check_integers, whole_number
 
 # A model has weights for each feature and each class, so a wild count would exhaust memory far from its cause.
 MAX_WIDTH = 2**24
@@ -33,13 +32,7 @@ def check_name(what: str, name: object) -> None:
 
 def node_count(kind: str, count: Any) -> int:
     check_name("a node type", kind)
-    try:
-        count = operator.index(count)
-    except TypeError:
-        raise TypeError(f"num_nodes[{kind!r}] must be an integer, got {count!r}") from None
-    if not 0 <= count <= MAX_NODES:
-        raise ValueError(f"num_nodes[{kind!r}] must be from 0 to {MAX_NODES:,}, got {count:,}")
-    return count
+    return whole_number(f"num_nodes[{kind!r}]", count, 0)
 
 
 @quiet_sparse()

@@ -1,5 +1,8 @@
 """Index arithmetic that graph building shares."""
 
+import operator
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,6 +12,16 @@ from hetkern.backend import why_unusable
 MAX_NODES = 2**31 - 1
 # Keys sorted in one call. Torch sorts fewer than 2^31, and needs about 32 bytes for each.
 SORT_CHUNK = 1 << 27
+
+
+def whole_number(name: str, value: Any, low: int, high: int = MAX_NODES) -> int:
+    try:
+        value = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}") from None
+    if not low <= value <= high:
+        raise ValueError(f"{name} must be from {low} to {high:,}, got {value:,}")
+    return value
 
 
 def check_integers(name: str, value: Tensor | np.ndarray, dims: int) -> Tensor:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hetkern.backend import exact_device
 from hetkern.graph.fields import quiet_sparse
 from hetkern.graph.indexing import group_by, offsets, owners, spans
 
@@ -64,7 +65,7 @@ class SparseFeatures:
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "SparseFeatures":
         """These features on a device; themselves if they are there already. The copy always blocks."""
-        device = torch.empty(0, device=device).device
+        device = exact_device(device)
         if device == self.device:
             return self
         moved = SparseFeatures.__new__(SparseFeatures)

@@ -4,6 +4,10 @@ import torch
 from torch import Tensor
 
 
+def floats(x: Tensor) -> Tensor:
+    return x.float().contiguous()
+
+
 def padded(x: Tensor, multiple: int) -> Tensor:
     """The contiguous x, aligned to 16 bytes, with its last dimension filled up to a multiple with zeros."""
     if missing := -x.shape[-1] % multiple:

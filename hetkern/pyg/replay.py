@@ -3,7 +3,6 @@
 A replay reads copies of its inputs and returns a copy of its result, so a caller cannot tell it from a plain call.
 """
 
-import gc
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -15,6 +14,7 @@ from torch import Tensor
 
 from hetkern.backend import choose
 from hetkern.graph.adjacency import Adjacency
+from hetkern.ops.collector import collector_paused
 
 Step = Callable[..., Tensor]  # (seed or None, *inputs) -> result, differentiable and free of waits for the GPU
 
@@ -134,12 +134,10 @@ class _Replayed(torch.autograd.Function):
 @contextmanager
 def _capturing(pool: Any = None) -> Iterator[torch.cuda.CUDAGraph]:
     """Unlike `torch.cuda.graph`, this neither waits for the device nor empties the caller's memory cache."""
-    graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
-    graph.capture_begin(pool, capture_error_mode="thread_local")
-    gc.disable()  # freeing another CUDA graph now would spoil this one
-    try:
-        yield graph
-    finally:
-        if collecting:
-            gc.enable()
-        graph.capture_end()
+    graph = torch.cuda.CUDAGraph()
+    with collector_paused():
+        graph.capture_begin(pool, capture_error_mode="thread_local")
+        try:
+            yield graph
+        finally:
+            graph.capture_end()

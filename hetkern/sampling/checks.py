@@ -1,6 +1,5 @@
 """What the samplers and loaders do with their arguments."""
 
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hetkern.backend import choose, kernels
+from hetkern.backend import choose, exact_device, kernels
 from hetkern.graph.fields import as_tensor
-from hetkern.graph.indexing import MAX_NODES, check_ids, check_integers
+from hetkern.graph.indexing import check_ids, check_integers
 
 Ids = Tensor | np.ndarray | Sequence[int]
 Device = torch.device | str | int | None
@@ -22,18 +21,7 @@ def kernels_for(op: str, backend: str | None, device: torch.device) -> Any:
 
 
 def device_or(default: torch.device, device: Device) -> torch.device:
-    """The device with its index filled in, so that it compares equal to a tensor's."""
-    return default if device is None else torch.empty(0, device=device).device
-
-
-def whole_number(name: str, value: Any, low: int, high: int = MAX_NODES) -> int:
-    try:
-        value = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, got {value!r}") from None
-    if not low <= value <= high:
-        raise ValueError(f"{name} must be from {low} to {high:,}, got {value:,}")
-    return value
+    return default if device is None else exact_device(device)
 
 
 def check_type(name: str, kind: str, num_nodes: Mapping[str, int]) -> None:

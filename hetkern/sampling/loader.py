@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
+from hetkern.graph.indexing import whole_number
 from hetkern.ops.plain.draws import draws, key_of
-from hetkern.sampling.checks import whole_number
 from hetkern.sampling.features import Fetcher
 
 Batch = TypeVar("Batch")

@@ -9,10 +9,11 @@ from torch import Tensor
 from hetkern.graph.adjacency import Adjacency
 from hetkern.graph.csr import hop_csr
 from hetkern.graph.hetero import HeteroGraph
+from hetkern.graph.indexing import whole_number
 from hetkern.graph.path import PathSpec, path_name, resolve
 from hetkern.graph.table import TableAdjacency
 from hetkern.ops.plain.draws import key_of
-from hetkern.sampling.checks import Device, Ids, device_or, kernels_for, typed_ids, whole_number
+from hetkern.sampling.checks import Device, Ids, device_or, kernels_for, typed_ids
 from hetkern.sampling.numbering import renumber
 
 MAX_FANOUT = 1024

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from hetkern.graph.indexing import group_by
+from hetkern.graph.indexing import group_by, whole_number
 from hetkern.ops.plain.draws import below, draws, key_of
-from hetkern.sampling.checks import whole_number
 from hetkern.sampling.walks import NegativeSampler, WalkGraph, random_walks, window_pairs
 
 # A pool of window pairs has at least this many, and this many for each triple drawn from it.

@@ -1,6 +1,5 @@
 """Replays a step from a CUDA graph, which removes the cost of launching its kernels."""
 
-import gc
 import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 from hetkern.backend import Replaying
+from hetkern.ops.collector import collector_paused
 
 _MOST_SHAPES = 8
 _Replay = tuple[torch.cuda.CUDAGraph, list[Tensor], Any]  # a graph, the tensors that it reads, and its result
@@ -98,13 +98,11 @@ class Captured:
 
     def _capture(self, inputs: tuple[Any, ...]) -> _Replay:
         graph, held = torch.cuda.CUDAGraph(), tree_map_only(Tensor, Tensor.clone, inputs)
-        collecting = gc.isenabled()
-        gc.disable()  # freeing an earlier graph in the middle of a capture would spoil it
-        try:
-            # "thread_local" lets a loader's thread go on using the GPU meanwhile.
-            with torch.cuda.device(self.device), torch.cuda.graph(graph, self._pool, self._stream, "thread_local"):
-                result = self.step(*held)
-        finally:
-            if collecting:
-                gc.enable()
+        # "thread_local" lets a loader's thread go on using the GPU meanwhile.
+        with (
+            collector_paused(),
+            torch.cuda.device(self.device),
+            torch.cuda.graph(graph, self._pool, self._stream, "thread_local"),
+        ):
+            result = self.step(*held)
         return graph, [x for x in tree_flatten(held)[0] if isinstance(x, Tensor)], result

@@ -9,6 +9,7 @@ from typing import Any
 
 import filelock
 
+from hetkern.data.files import naming_write_errors
 from hetkern.training.checkpoint import Checkpoint
 from hetkern.training.run import FILES, FORMAT, MANIFEST, PICTURES, VERSION, Run, json_text, read_manifest
 
@@ -31,7 +32,7 @@ class RunFolder:
 
     def save(self, run: Run) -> None:
         """An earlier run's results stay until all the new ones are written."""
-        with _writing_to(self.path):
+        with naming_write_errors(self.path):
             entries = run.write(self._stage)
         files = sorted(file.name for file in self._stage.iterdir())
         stale = sorted(self._listed() - set(files))
@@ -74,12 +75,12 @@ class RunFolder:
         self._write(MANIFEST, json_text({"format": FORMAT, "version": VERSION, **entries, "files": files}).encode())
 
     def _write(self, name: str, data: bytes) -> None:
-        with _writing_to(self.path / name):
+        with naming_write_errors(self.path / name):
             (self._stage / name).write_bytes(data)
         self._move_in(name)
 
     def _move_in(self, name: str) -> None:
-        with _writing_to(self.path / name), open(self._stage / name, "r+b") as file:
+        with naming_write_errors(self.path / name), open(self._stage / name, "r+b") as file:
             os.fsync(file.fileno())
         os.replace(self._stage / name, self.path / name)
 
@@ -111,15 +112,6 @@ def claim(path: Path, overwrite: bool = False, resume: bool = False, numbered: b
         with suppress(OSError):
             for empty in made:
                 empty.rmdir()
-
-
-@contextmanager
-def _writing_to(path: Path) -> Iterator[None]:
-    """The error of a full disk names no file by itself."""
-    try:
-        yield
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 def _make(path: Path, numbered: bool) -> tuple[Path, list[Path]]:

@@ -34,7 +34,7 @@ def read_labels(
         "classes": _classes(table, column, values, labels),
         "multi_label": multi_label,
     }
-    y = _encoded(table, column, values, nodes, len(ids), encoder)
+    y = _encoded(table, values, nodes, len(ids), encoder)
     has_label = (y if y.ndim == 1 else y[:, 0]) >= 0
     if not has_label.any():
         if given is None:
@@ -88,9 +88,7 @@ def _classes(table: Table, column: str, values: Values, labels: Labels) -> list[
     return [spelling[key] for key in sorted(spelling, key=lambda key: (len(key) if key.isdecimal() else 99, key))]
 
 
-def _encoded(
-    table: Table, column: str, values: Values, nodes: np.ndarray, count: int, encoder: dict[str, Any]
-) -> np.ndarray:
+def _encoded(table: Table, values: Values, nodes: np.ndarray, count: int, encoder: dict[str, Any]) -> np.ndarray:
     number = {_key(name): i for i, name in enumerate(encoder["classes"])}
     classes = np.array([number.get(_key(text), -1) for text in values.texts.to_pylist()], np.int64)[values.codes]
     rows, known = values.row_numbers(), classes >= 0

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hetkern.ops.padding import floats
 from hetkern.ops.paths import Wiring
 
 _native = torch.ops.hetkern_cpu
@@ -25,7 +26,3 @@ def path_scores_bwd(
     d_h, d_att = torch.zeros_like(h), h.new_empty(2, *att_src.shape)
     _native.path_scores_bwd(h, floats(att_src), floats(att_dst), *wiring, *grads, d_h, d_att)
     return d_h, *d_att.unbind()
-
-
-def floats(x: Tensor) -> Tensor:
-    return x.float().contiguous()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from hetkern.graph.sparse_features import SparseFeatures
-from hetkern.ops.cpu.path_scores import floats
+from hetkern.ops.padding import floats
 from hetkern.ops.scoring import Scoring
 
 _native = torch.ops.hetkern_cpu

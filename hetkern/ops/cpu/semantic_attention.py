@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hetkern.ops.cpu.path_scores import floats
+from hetkern.ops.padding import floats
 from hetkern.ops.paths import Group
 
 _native = torch.ops.hetkern_cpu

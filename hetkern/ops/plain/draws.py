@@ -25,7 +25,11 @@ def key_of(purpose: str, seed: int, *counters: int) -> int:
 
 def draw(key: Tensor | int, n: Tensor) -> Tensor:
     """int64: 64 random bits for each key and counter."""
-    bits = (n.long() + 1) * _signed(0x9E3779B97F4A7C15) + key
+    return mix((n.long() + 1) * _signed(0x9E3779B97F4A7C15) + key)
+
+
+def mix(bits: Tensor) -> Tensor:
+    """SplitMix64's output function, which sends no two words to the same one."""
     bits = (bits ^ _shifted(bits, 30)) * _signed(0xBF58476D1CE4E5B9)
     bits = (bits ^ _shifted(bits, 27)) * _signed(0x94D049BB133111EB)
     return bits ^ _shifted(bits, 31)

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from hetkern.graph.indexing import whole_number
 from hetkern.nn.hetgnn import ByType, Content, HetGNN
 from hetkern.sampling import HetGNNLoader, NeighbourTable
-from hetkern.sampling.checks import Ids, typed_ids, whole_number
+from hetkern.sampling.checks import Ids, typed_ids
 from hetkern.sampling.features import Fetcher
 
 _CPU_CHUNK, _GPU_CHUNK = 1 << 13, 1 << 16

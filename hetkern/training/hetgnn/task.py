@@ -12,11 +12,11 @@ from hetkern.backend import choose
 from hetkern.content import ContentRecipe
 from hetkern.data.academic import Tasks
 from hetkern.graph.hetero import HeteroGraph
+from hetkern.graph.indexing import whole_number
 from hetkern.nn.hetgnn import ByType
 from hetkern.nn.hetgnn_loss import skipgram_loss
 from hetkern.ops.checks import check_probability
 from hetkern.sampling import HetGNNBatch, HetGNNLoader, NeighbourTable, SkipGramLoader, WalkGraph, restart_neighbours
-from hetkern.sampling.checks import whole_number
 from hetkern.sampling.restart import MAX_VISITS
 from hetkern.training.hetgnn.academic import academic_scores, side_by_side, with_test_period
 from hetkern.training.hetgnn.inference import embed_nodes
