@@ -9,16 +9,11 @@ struct BackwardTensors {
   float *d_h, *d_src, *d_edge_score, *d_edge_weight;
 };
 
-template <int L>
-class Backward : RowWalker<L, true> {
-  using Base = RowWalker<L, true>;
-  using Base::rows_, Base::scoring_, Base::shape_, Base::sums_;
-  using Vector = Floats<L>;
-
+class Backward : RowWalker<true> {
  public:
   Backward(const Rows& rows, const Scoring& scoring, const Scanned& scanned, const BackwardTensors& tensors,
            Shape shape)
-      : Base(rows, scoring, scanned, tensors.grad, tensors.packed, shape), t_(tensors) {}
+      : RowWalker(rows, scoring, scanned, tensors.grad, tensors.packed, shape), t_(tensors) {}
 
   template <Extras kExtras>
   HETKERN_INLINE void run(Place at) {
@@ -28,14 +23,14 @@ class Backward : RowWalker<L, true> {
     Floats<8> positive_offset{}, other_offset{};
     Vector positive_batch{}, other_batch{}, delta;
     sums_.clear();
-    this->template add_edges<kExtras>(
-        at, [&](EdgeLanes<L> edges, Vector& x) { return weigh<kExtras>(edges, at, t, x, delta); },
+    add_edges<kExtras>(
+        at, [&](EdgeLanes edges, Vector& x) { return weigh<kExtras>(edges, at, t, x, delta); },
         [&](Vector positive, Vector other) { positive_batch += positive * delta, other_batch += other * delta; },
         [&] {
-          positive_offset += both_added<L>(positive_batch), other_offset += both_added<L>(other_batch);
+          positive_offset += both_added(positive_batch), other_offset += both_added(other_batch);
           positive_batch = other_batch = Vector{};
         });
-    this->add_scanned(at, positive_offset, other_offset, [&](Floats<8> peak, Floats<8>& positive, Floats<8>& other) {
+    add_scanned(at, positive_offset, other_offset, [&](Floats<8> peak, Floats<8>& positive, Floats<8>& other) {
       positive = exponential(t - peak), other = exponential((t - peak) * slope);
     });
     finish(at, positive_offset + other_offset * slope);
@@ -44,12 +39,12 @@ class Backward : RowWalker<L, true> {
 
  private:
   template <Extras kExtras>
-  HETKERN_INLINE Vector weigh(EdgeLanes<L> edges, Place at, Floats<8> t, Vector& x, Vector& delta) const {
+  HETKERN_INLINE Vector weigh(EdgeLanes edges, Place at, Floats<8> t, Vector& x, Vector& delta) const {
     const int64_t stride = shape_.padded_heads();
     const auto field = [&](Packed which) {
       return edges.gather(t_.packed + which * stride + at.first_head, rows_.indices, kPackedFields * stride);
     };
-    x = field(kScore) + this->template with_edge_score<kExtras>(twice<L>(t), edges, at);
+    x = field(kScore) + with_edge_score<kExtras>(twice(t), edges, at);
     delta = field(kDelta);
     return exponential(leaky_relu(x, scoring_.slope) - field(kTop)) * field(kInverse);
   }
@@ -67,20 +62,20 @@ class Backward : RowWalker<L, true> {
   }
 
   HETKERN_INLINE void edge_gradients(Place at, Floats<8> t) const {
-    typename Base::Words head;
-    for (int lane = 0; lane < L; ++lane) head[lane] = at.first_head + lane % 8;
-    const auto row_key = this->dropout_.row_key(at.row, head, 0);
+    Words head;
+    for (int lane = 0; lane < kLanes; ++lane) head[lane] = at.first_head + lane % 8;
+    const auto row_key = dropout_.row_key(at.row, head, 0);
     for (int64_t edge = rows_.indptr[at.row]; edge < rows_.indptr[at.row + 1]; ++edge) {
-      const EdgeLanes<L> edges{edge, edge};
+      const EdgeLanes edges{edge, edge};
       Vector x, delta;
       const Vector p = weigh<kAnything>(edges, at, t, x, delta);
       const Floats<8> dots = head_dots(t_.grad + rows_.indices[edge] * shape_.features(),
                                        t_.h + at.row * shape_.features(), shape_, at.first_head);
-      const Vector along = p * this->template dropout_factor<kAnything>(edges, row_key) * twice<L>(dots);
-      const Vector d_x = along * this->edge_weight(edges, at) - p * delta;
+      const Vector along = p * dropout_factor<kAnything>(edges, row_key) * twice(dots);
+      const Vector d_x = along * edge_weight(edges, at) - p * delta;
       const int64_t to = scoring_.edge_ids[edge] * shape_.padded_heads() + at.first_head;
-      if (t_.d_edge_weight) store(t_.d_edge_weight + to, both_added<L>(edges.once(along)));
-      if (t_.d_edge_score) store(t_.d_edge_score + to, both_added<L>(edges.once(x > 0.f ? d_x : d_x * scoring_.slope)));
+      if (t_.d_edge_weight) store(t_.d_edge_weight + to, both_added(edges.once(along)));
+      if (t_.d_edge_score) store(t_.d_edge_score + to, both_added(edges.once(x > 0.f ? d_x : d_x * scoring_.slope)));
     }
   }
 
@@ -107,7 +102,7 @@ void attention_bwd_nodes(Tensor grad, Tensor exact, Tensor lean, Tensor stats, T
   float *to = data<float>(packed), *d = data<float>(d_dst);
   prefer_huge_pages(packed, d_dst);
   WorkQueue queue(grad.size(0), 512);
-  queue.run([&](auto) {
+  queue.run([&] {
     queue.each([&](int64_t row) {
       const int64_t base = row * shape.features();
       for (int64_t head = 0; head < shape.heads; head += 8) {

@@ -11,15 +11,10 @@ struct ForwardTensors {
   float *out, *lean, *stats;  // the last two are null in inference
 };
 
-template <int L>
-class Forward : RowWalker<L, false> {
-  using Base = RowWalker<L, false>;
-  using Base::rows_, Base::scoring_, Base::scanned_, Base::shape_, Base::sums_;
-  using Vector = Floats<L>;
-
+class Forward : RowWalker<false> {
  public:
   Forward(const Rows& rows, const Scoring& scoring, const Scanned& scanned, const ForwardTensors& tensors, Shape shape)
-      : Base(rows, scoring, scanned, tensors.h, tensors.s_src, shape), t_(tensors) {}
+      : RowWalker(rows, scoring, scanned, tensors.h, tensors.s_src, shape), t_(tensors) {}
 
   // Any score near the top serves as well as the top, so the first edge's is tried before a pass is spent on it.
   template <Extras kExtras>
@@ -45,19 +40,18 @@ class Forward : RowWalker<L, false> {
     Vector positive_batch{}, other_batch{};
     positive_mass = other_mass = Floats<8>{};
     sums_.clear();
-    this->template add_edges<kExtras>(
+    add_edges<kExtras>(
         at,
-        [&](EdgeLanes<L> edges, Vector& x) {
-          x = twice<L>(s) +
-              this->template with_edge_score<kExtras>(edges.gather(s_src, rows_.indices, stride), edges, at);
-          return exponential(minimum(leaky_relu(x, slope) - twice<L>(top), splat<L>(kMostExponent)));
+        [&](EdgeLanes edges, Vector& x) {
+          x = twice(s) + with_edge_score<kExtras>(edges.gather(s_src, rows_.indices, stride), edges, at);
+          return exponential(minimum(leaky_relu(x, slope) - twice(top), splat<kLanes>(kMostExponent)));
         },
         [&](Vector positive, Vector other) { positive_batch += positive, other_batch += other; },
         [&] {
-          positive_mass += both_added<L>(positive_batch), other_mass += both_added<L>(other_batch);
+          positive_mass += both_added(positive_batch), other_mass += both_added(other_batch);
           positive_batch = other_batch = Vector{};
         });
-    this->add_scanned(at, positive_mass, other_mass, [&](Floats<8> peak, Floats<8>& positive, Floats<8>& other) {
+    add_scanned(at, positive_mass, other_mass, [&](Floats<8> peak, Floats<8>& positive, Floats<8>& other) {
       positive = exponential(s + peak - top), other = exponential(minimum((s + peak) * slope, top) - top);
     });
   }
@@ -67,7 +61,7 @@ class Forward : RowWalker<L, false> {
   template <Extras kExtras>
   HETKERN_INLINE Floats<8> top_score(Place at, Floats<8> s, int64_t most) const {
     Floats<8> high = splat<8>(-INFINITY), low = splat<8>(INFINITY);
-    this->each_range(at.row, [&](int64_t first, int64_t last, int32_t) {
+    each_range(at.row, [&](int64_t first, int64_t last, int32_t) {
       for (int64_t edge = first; edge < last && edge - first < most; ++edge) {
         Floats<8> x = load<8>(t_.s_src + rows_.indices[edge] * shape_.padded_heads() + at.first_head);
         if (kExtras == kAnything && scoring_.edge_score)
@@ -77,7 +71,7 @@ class Forward : RowWalker<L, false> {
     });
     if (scanned_.sums)
       for (int64_t member = rows_.member_ptr[at.row]; member < rows_.member_ptr[at.row + 1]; ++member)
-        high = maximum(high, this->peak_of(rows_.members[member], at));
+        high = maximum(high, peak_of(rows_.members[member], at));
     const Floats<8> top = maximum(splat<8>(kLowestTop), leaky_relu(s + high, scoring_.slope));
     return scoring_.slope < 0 ? maximum(top, leaky_relu(s + low, scoring_.slope)) : top;
   }

@@ -57,13 +57,13 @@ class SignedSums {
   }
 
   // Adds these rows of a table. With kSided, a row holds a vector for each side; otherwise one serves both.
-  template <int L, bool kSided>
+  template <bool kSided>
   HETKERN_INLINE void add(const float* table, const int32_t* ids, int64_t count, int64_t first_head) {
     const int64_t span = std::min<int64_t>(8, shape_.heads - first_head) * shape_.width;
     table += first_head * shape_.width;
     int64_t at = 0;
-    for (; at + 4 * L <= span; at += 4 * L) add_tile<L, 4, kSided>(table, ids, count, at);
-    if (at + 2 * L <= span) add_tile<L, 2, kSided>(table, ids, count, at), at += 2 * L;
+    for (; at + 4 * kLanes <= span; at += 4 * kLanes) add_tile<kLanes, 4, kSided>(table, ids, count, at);
+    if (at + 2 * kLanes <= span) add_tile<kLanes, 2, kSided>(table, ids, count, at), at += 2 * kLanes;
     for (; at < span; at += 8) add_tile<8, 1, kSided>(table, ids, count, at);
     empty_ = false;
   }

@@ -22,59 +22,52 @@ struct Place {
 };
 
 // The lanes of a vector hold 8 heads of one edge, or of two.
-template <int L, typename Vector = Floats<L>>
-HETKERN_INLINE Vector pair(Floats<8> first, Floats<8> second) {
+using Vector = Floats<kLanes>;
+using Words = Simd<kLanes>::Words;
+
+HETKERN_INLINE Vector pair(Floats<8> first, [[maybe_unused]] Floats<8> second) {
 #ifdef __AVX512F__
-  if constexpr (L == 16)
-    return _mm512_insertf32x8(_mm512_castps256_ps512(first), second, 1);
-  else
+  return _mm512_insertf32x8(_mm512_castps256_ps512(first), second, 1);
+#else
+  return first;
 #endif
-    return first;
 }
 
-template <int L>
-HETKERN_INLINE Floats<L> twice(Floats<8> x) {
-  return pair<L>(x, x);
-}
+HETKERN_INLINE Vector twice(Floats<8> x) { return pair(x, x); }
 
-template <int L>
-HETKERN_INLINE Floats<8> both_added(Floats<L> x) {
-  Floats<8> edge[L / 8];
+HETKERN_INLINE Floats<8> both_added(Vector x) {
+  Floats<8> edge[kLanes / 8];
   std::memcpy(edge, &x, sizeof x);
-  return L == 16 ? edge[0] + edge[L / 8 - 1] : edge[0];
+  return kLanes == 16 ? edge[0] + edge[kLanes / 8 - 1] : edge[0];
 }
 
 // The edges in one vector, by their places in `indices`.
-template <int L>
 struct EdgeLanes {
   int64_t first, second;  // equal where only one edge is left
 
   // The 8 floats at table[ids[place] * stride], for each edge.
   template <typename Id>
-  HETKERN_INLINE Floats<L> gather(const float* table, const Id* ids, int64_t stride) const {
-    return pair<L>(load<8>(table + ids[first] * stride), load<8>(table + ids[second] * stride));
+  HETKERN_INLINE Vector gather(const float* table, const Id* ids, int64_t stride) const {
+    return pair(load<8>(table + ids[first] * stride), load<8>(table + ids[second] * stride));
   }
 
   // Each edge's word, in all of its lanes.
-  HETKERN_INLINE auto spread(const int32_t* words) const {
+  HETKERN_INLINE Words spread(const int32_t* words) const {
     const auto lanes = [&](int64_t place) { return (Floats<8>)(Simd<8>::Ints{} + words[place]); };
-    return (typename Simd<L>::Words)pair<L>(lanes(first), lanes(second));
+    return (Words)pair(lanes(first), lanes(second));
   }
 
   // Zeroes the lanes of a repeated edge.
-  HETKERN_INLINE Floats<L> once(Floats<L> x) const {
+  HETKERN_INLINE Vector once(Vector x) const {
     static constexpr float kOnesThenZeros[24] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
-    return L == 16 ? x * load<L>(kOnesThenZeros + 8 * (first == second)) : x;
+    return kLanes == 16 ? x * load<kLanes>(kOnesThenZeros + 8 * (first == second)) : x;
   }
 };
 
 // What the two passes share: the walk over a row's edges and scanned bicliques.
-template <int L, bool kBackward>
+template <bool kBackward>
 class RowWalker {
  protected:
-  using Vector = Floats<L>;
-  using Words = typename Simd<L>::Words;
-
   RowWalker(const Rows& rows, const Scoring& scoring, const Scanned& scanned, const float* columns,
             const float* column_stats, Shape shape)
       : rows_(rows),
@@ -105,14 +98,14 @@ class RowWalker {
   HETKERN_INLINE void add_edges(Place at, const Weigh& weigh, const Tally& tally, const Settle& settle) {
     each_range(at.row, [&](int64_t first, int64_t last, int32_t salt) {
       Words head;
-      for (int lane = 0; lane < L; ++lane) head[lane] = at.first_head + lane % 8;
+      for (int lane = 0; lane < kLanes; ++lane) head[lane] = at.first_head + lane % 8;
       const Words row_key = kExtras == kNothing ? Words{} : dropout_.row_key(at.row, head, salt);
       for (; first < last; first += kBatch) {
         const int64_t end = std::min(first + kBatch, last);
-        for (int64_t edge = first; edge < end; edge += L / 8) {
-          const EdgeLanes<L> edges{edge, std::min(edge + L / 8 - 1, end - 1)};
+        for (int64_t edge = first; edge < end; edge += kLanes / 8) {
+          const EdgeLanes edges{edge, std::min(edge + kLanes / 8 - 1, end - 1)};
           prefetch(edges.first, at);
-          if (L == 16) prefetch(edges.second, at);
+          if (kLanes == 16) prefetch(edges.second, at);
           Vector x;
           const Vector p = edges.once(weigh(edges, x));
           Vector positive = x > 0.f ? p : Vector{}, other = x > 0.f ? Vector{} : p;
@@ -125,7 +118,7 @@ class RowWalker {
           sums_.set_weights(edge - first, positive, other);
         }
         settle();
-        sums_.template add<L, false>(columns_, rows_.indices + first, end - first, at.first_head);
+        sums_.add<false>(columns_, rows_.indices + first, end - first, at.first_head);
       }
     });
   }
@@ -146,7 +139,7 @@ class RowWalker {
         positive_total += positive * load<8>(scalars), other_total += other * load<8>(scalars + stride);
         sums_.set_weights(k, positive, other);
       }
-      sums_.template add<L, true>(scanned_.sums, rows_.members + first, count, at.first_head);
+      sums_.add<true>(scanned_.sums, rows_.members + first, count, at.first_head);
     }
   }
 
@@ -165,25 +158,25 @@ class RowWalker {
   }
 
   template <Extras kExtras>
-  HETKERN_INLINE Vector dropout_factor(EdgeLanes<L> edges, Words row_key) const {
-    if (kExtras == kAnything && !scoring_.seed) return splat<L>(1.f);
+  HETKERN_INLINE Vector dropout_factor(EdgeLanes edges, Words row_key) const {
+    if (kExtras == kAnything && !scoring_.seed) return splat<kLanes>(1.f);
     const Words salts = kExtras == kAnything && scoring_.salts ? edges.spread(scoring_.salts) : Words{};
     const auto hash =
-        (typename Simd<L>::Ints)Dropout::hash(row_key + dropout_.column_key(edges.spread(rows_.indices), salts));
-    return hash >= scoring_.threshold ? splat<L>(scoring_.scale) : Vector{};
+        (Simd<kLanes>::Ints)Dropout::hash(row_key + dropout_.column_key(edges.spread(rows_.indices), salts));
+    return hash >= scoring_.threshold ? splat<kLanes>(scoring_.scale) : Vector{};
   }
 
-  HETKERN_INLINE Vector edge_term(const float* term, EdgeLanes<L> edges, Place at, float absent) const {
-    return term ? edges.gather(term + at.first_head, scoring_.edge_ids, shape_.padded_heads()) : splat<L>(absent);
+  HETKERN_INLINE Vector edge_term(const float* term, EdgeLanes edges, Place at, float absent) const {
+    return term ? edges.gather(term + at.first_head, scoring_.edge_ids, shape_.padded_heads()) : splat<kLanes>(absent);
   }
 
-  HETKERN_INLINE Vector edge_weight(EdgeLanes<L> edges, Place at) const {
+  HETKERN_INLINE Vector edge_weight(EdgeLanes edges, Place at) const {
     return edge_term(scoring_.edge_weight, edges, at, 1.f);
   }
 
   // A source's score plus the edge's. Both passes add in this order, so they agree on each sign.
   template <Extras kExtras>
-  HETKERN_INLINE Vector with_edge_score(Vector s_src, EdgeLanes<L> edges, Place at) const {
+  HETKERN_INLINE Vector with_edge_score(Vector s_src, EdgeLanes edges, Place at) const {
     return kExtras != kAnything ? s_src : s_src + edge_term(scoring_.edge_score, edges, at, 0.f);
   }
 
@@ -196,13 +189,13 @@ class RowWalker {
   SignedSums sums_;
 };
 
-template <template <int> class Pass, typename Pointers>
+template <typename Pass, typename Pointers>
 void run_rows(int64_t num_rows, int64_t num_edges, const Rows& rows, const Scoring& scoring, const Scanned& scanned,
               const Pointers& tensors, Shape shape) {
   // A grain of some 2,000 edges takes a few microseconds: worth a thread, and small enough to even them out.
   WorkQueue queue(num_rows, 2048 / (num_edges / num_rows + 8) + 1);
-  queue.run([&](auto lanes) {
-    Pass<lanes> pass(rows, scoring, scanned, tensors, shape);
+  queue.run([&] {
+    Pass pass(rows, scoring, scanned, tensors, shape);
     queue.each([&](int64_t row) {
       for (int64_t head = 0; head < shape.heads; head += 8) {
         if (scoring.salts || scoring.edge_ids)

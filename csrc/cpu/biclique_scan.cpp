@@ -166,7 +166,7 @@ void biclique_scan(Tensors rows, Tensors scanned, Tensor values, Tensor column_s
   prefer_huge_pages(scanned[1]);
   // Heads share cache lines, so a thread takes all of a biclique's heads unless there are few bicliques.
   WorkQueue queue(blocks * shape.heads, std::clamp<int64_t>(blocks * shape.heads / (4 * threads), 1, shape.heads));
-  queue.run([&](auto) {
+  queue.run([&] {
     Scanner scanner(graph, tensors, out, shape, slope, backward);
     queue.each([&](int64_t task) { scanner.run(task / shape.heads, task % shape.heads); });
   });

@@ -40,7 +40,7 @@ void bilstm_mean_fwd(Tensor table, OptionalTensor neighbours, Tensor lengths, Te
   const Rows<float> outs[] = {side_of(out, 0), side_of(out, 1)};
   const int64_t tiles = count_tiles(lengths);
   WorkQueue queue(2 * tiles, 1);
-  queue.run([&](auto...) {
+  queue.run([&] {
     Tile both[] = {Tile(sides[0]), Tile(sides[1])};
     queue.each([&](int64_t item) {
       const int64_t side = item / tiles;

@@ -92,7 +92,7 @@ void traverse(const std::vector<Tensor>& factors, int64_t num_src, int64_t entry
                         stride};
   const SourceLists lists(data<int64_t>(right_indptr), data<int32_t>(sources), right_indptr.numel() - 1, num_src);
   WorkQueue queue((order.numel() + stride - 1) / stride, stride == 1 ? 64 : 4);
-  queue.run([&](auto) {
+  queue.run([&] {
     Descent descent(lists);
     queue.each([&](int64_t nth) { descent.visit(product, nth * stride, output); });
   });

@@ -9,12 +9,13 @@ namespace hetkern {
 
 constexpr int kShuffleRounds = 8;
 
-HETKERN_INLINE uint64_t draw(uint64_t key, uint64_t n) {
-  uint64_t bits = (n + 1) * 0x9E3779B97F4A7C15 + key;
+HETKERN_INLINE uint64_t mix(uint64_t bits) {
   bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
   bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
   return bits ^ bits >> 31;
 }
+
+HETKERN_INLINE uint64_t draw(uint64_t key, uint64_t n) { return mix((n + 1) * 0x9E3779B97F4A7C15 + key); }
 
 HETKERN_INLINE int64_t below(uint64_t bits, uint32_t count) { return (bits >> 32) * count >> 32; }
 

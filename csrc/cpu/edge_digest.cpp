@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "cpu/common.h"
+#include "cpu/draws.h"
 
 namespace hetkern {
 namespace {
@@ -33,14 +33,7 @@ HETKERN_INLINE const int64_t* widened(const Ids& ids, int64_t first, int64_t cou
   return tile;
 }
 
-HETKERN_INLINE uint64_t mix(uint64_t x) {
-  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
-  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
-  return x ^ (x >> 31);
-}
-
-Summary read_edges(EdgeList list, int64_t begin, int64_t end, uint64_t key, int32_t* packed,
-                                  int64_t total) {
+Summary read_edges(EdgeList list, int64_t begin, int64_t end, uint64_t key, int32_t* packed, int64_t total) {
   uint64_t digest = 0, out_of_range = 0, loops = 0;
   int64_t src_tile[kTile], dst_tile[kTile];
   for (int64_t first = begin; first < end; first += kTile) {

@@ -11,7 +11,7 @@
 namespace hetkern {
 namespace {
 
-constexpr int kGroup = 8, kWave = 24, kLanes = kGroup * kWave;
+constexpr int kGroup = 8, kWave = 24, kWalkers = kGroup * kWave;
 
 struct Hop {
   const int64_t* indptr;
@@ -19,14 +19,14 @@ struct Hop {
 };
 
 struct Walkers {
-  uint64_t key[kLanes];
-  int32_t node[kLanes];
-  uint32_t rank[kLanes];
+  uint64_t key[kWalkers];
+  int32_t node[kWalkers];
+  uint32_t rank[kWalkers];
   int count = 0;
 };
 
 void take_hop(const Hop& hop, Walkers& walkers) {
-  int64_t first[kLanes], degree[kLanes], place[kLanes];
+  int64_t first[kWalkers], degree[kWalkers], place[kWalkers];
   const int count = walkers.count;
   for (int lane = 0; lane < count; ++lane) {
     const int32_t node = walkers.node[lane];
@@ -67,7 +67,7 @@ void sample_group(const Job& job, int64_t first, int count, std::vector<NodeInde
   }
   for (int64_t sent = 0; sent < job.walkers; sent += kWave) {
     Walkers walkers;
-    int owner[kLanes];
+    int owner[kWalkers];
     for (int row = 0; row < count; ++row) {
       if (found[row].size() == job.fanout) continue;
       for (int64_t rank = sent; rank < std::min(sent + kWave, job.walkers); ++rank) {

@@ -47,7 +47,7 @@ void sum_bags(Tensor indptr, Tensor indices, Tensor values, Tensor table, Option
   float* results = data<float>(out);
   const Dropout dropout = seed ? Dropout(data<int32_t>(seed), !by_node) : Dropout();
   WorkQueue queue(out.size(0) * bags, 64);
-  queue.run([&](auto...) {
+  queue.run([&] {
     int32_t hashes[kBatch], rows[kBatch];
     float weights[kBatch];
     queue.each([&](int64_t item) {

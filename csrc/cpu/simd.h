@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
-#include <type_traits>
 #include <vector>
 
 #include "cpu/common.h"
@@ -89,11 +88,6 @@ HETKERN_INLINE Floats<16> exponential(Floats<16> x) {
 }
 #endif
 
-template <typename Body>
-void with_simd(const Body& body) {
-  body(std::integral_constant<int, kLanes>{});
-}
-
 // Hands out [0, count) to threads a `grain` at a time, for work whose items differ much in cost. Each thread starts on
 // a share of its own, so that from one kernel to the next it finds the same rows in its cache, then helps the others.
 class WorkQueue {
@@ -104,12 +98,12 @@ class WorkQueue {
       shares_[k].next = count * k / shares_.size(), shares_[k].end = count * (k + 1) / shares_.size();
   }
 
-  // Runs worker(lanes) once on each thread that has something to do; the worker calls `each`.
+  // Runs worker() once on each thread that has something to do; the worker calls `each`.
   template <typename Worker>
   void run(const Worker& worker) {
     parallel_for(0, shares_.size(), 1, [&](int64_t share, int64_t) {
       own_share_ = share;
-      with_simd(worker);
+      worker();
     });
   }
 
