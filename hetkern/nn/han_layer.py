@@ -16,7 +16,7 @@ from hetkern.ops.attention import attention
 from hetkern.ops.path_attention import path_attention
 from hetkern.ops.path_scores import path_scores
 from hetkern.ops.paths import Wiring
-from hetkern.ops.plain.path_scores import stacked
+from hetkern.ops.stacked import stacked
 
 
 class Projected(NamedTuple):

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from hetkern.nn.han_options import HANOptions
 from hetkern.ops.paths import Group
-from hetkern.ops.plain.path_scores import stacked
 from hetkern.ops.plain.semantic_attention import Scorer, activated, combine, mean_weights, node_scores
 from hetkern.ops.semantic_attention import semantic_attention
+from hetkern.ops.stacked import stacked
 
 
 class SemanticAttention(nn.Module):

@@ -11,13 +11,12 @@ from hetkern.graph.indexing import check_ids
 from hetkern.nn.hetgnn_attention import TypeAttention
 from hetkern.nn.hetgnn_content import ContentEncoder, pooling_lstm
 from hetkern.ops.bilstm_mean import bilstm_mean
-from hetkern.ops.checks import check_tensor
+from hetkern.ops.checks import INTEGERS, check_tensor
 from hetkern.ops.take_rows import take_rows
 
 Content = Mapping[str, Sequence[Tensor]]
 Neighbours = Mapping[str, Mapping[str, Tensor]]
 ByType = dict[str, Tensor]
-_INTEGERS = (torch.int32, torch.int64)
 
 
 class HetGNN(nn.Module):
@@ -150,7 +149,7 @@ def _check_items(kind: str, items: Sequence[Tensor], widths: Sequence[int]) -> N
 def _rows(kind: str, encoded: Tensor, rows: Tensor | None, check: bool) -> Tensor:
     if rows is None:
         return encoded
-    check_tensor(f"centres[{kind!r}]", rows, ("centres",), encoded.device, _INTEGERS)
+    check_tensor(f"centres[{kind!r}]", rows, ("centres",), encoded.device, INTEGERS)
     if check and not torch.compiler.is_compiling():
         check_ids(rows[None], {f"a row in centres[{kind!r}]": len(encoded)})
     return take_rows(encoded, rows)
@@ -163,7 +162,7 @@ def _joined(neighbours: Neighbours, kind: str, counts: Mapping[str, int], device
         table = neighbours[centre].get(kind)
         if table is None:
             table = torch.empty(count, 0, dtype=torch.int32, device=device)
-        check_tensor(f"neighbours[{centre!r}][{kind!r}]", table, (count, "k"), device, _INTEGERS)
+        check_tensor(f"neighbours[{centre!r}][{kind!r}]", table, (count, "k"), device, INTEGERS)
         tables.append(table)
     slots = max(1, *(table.shape[1] for table in tables))
     return torch.cat([t if t.shape[1] == slots else pad(t, (0, slots - t.shape[1]), value=-1) for t in tables])

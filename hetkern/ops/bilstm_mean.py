@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from hetkern.backend import choose, kernels
-from hetkern.ops.checks import HALF, check_tensor
+from hetkern.ops.checks import HALF, INTEGERS, check_tensor
 from hetkern.ops.lstm_weights import pack_weights, parameters_of, rows_and_slots
 from hetkern.ops.neighbour_table import check_neighbours, checked_neighbours_op, narrow_to_table
 from hetkern.ops.plain.bilstm_mean import bilstm_mean_plain
@@ -178,7 +178,7 @@ def _check_inputs(
 ) -> None:
     check_tensor("x", x, ("rows", "slots", width) if neighbours is None else ("nodes", width), device, dtypes)
     if neighbours is not None:
-        check_tensor("neighbours", neighbours, ("rows", "slots"), device, (torch.int32, torch.int64))
+        check_tensor("neighbours", neighbours, ("rows", "slots"), device, INTEGERS)
 
 
 # The same two passes as registered ops, for torch.compile.

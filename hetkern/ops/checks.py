@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 HALF = (torch.float16, torch.bfloat16)
+INTEGERS = (torch.int32, torch.int64)
 FLOATS = (torch.float32, *HALF, torch.float64)
 
 

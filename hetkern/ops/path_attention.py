@@ -14,7 +14,7 @@ from hetkern.graph.table import TableAdjacency
 from hetkern.graph.traced import TracedAdjacency
 from hetkern.ops.attention import attention
 from hetkern.ops.capture_cache import CaptureCache
-from hetkern.ops.plain.path_scores import stacked
+from hetkern.ops.stacked import stacked
 
 # Merging copies the stored edges. Past this many (64 MiB), a launch costs nothing beside the work.
 _MERGED_EDGES = 1 << 24

@@ -13,7 +13,7 @@ from hetkern.graph.hetero import Relation
 from hetkern.ops.attention import attention
 from hetkern.ops.checks import check_tensor
 from hetkern.ops.path_scores import path_scores
-from hetkern.ops.plain.path_scores import stacked
+from hetkern.ops.stacked import stacked
 from hetkern.pyg.cache import Graph, adjacencies_of
 from hetkern.pyg.conversion import Request
 from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_plain_linear

@@ -1,11 +1,10 @@
 """The attention scores of several paths in plain torch."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from hetkern.ops.paths import Wiring
+from hetkern.ops.stacked import stacked
 
 
 def path_scores(h: Tensor, att_src: Tensor, att_dst: Tensor, wiring: Wiring) -> tuple[Tensor, Tensor, Tensor]:
@@ -19,11 +18,6 @@ def path_scores(h: Tensor, att_src: Tensor, att_dst: Tensor, wiring: Wiring) -> 
     if wiring.copies_sources:
         h = stacked(sources).unflatten(1, h.shape[1:])
     return h, _scores(sources, att_src), _scores(destinations, att_dst)
-
-
-def stacked(parts: Sequence[Tensor]) -> Tensor:
-    """`torch.cat` that does not copy a single part."""
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
 
 
 def _scores(rows: list[Tensor], att: Tensor) -> Tensor:

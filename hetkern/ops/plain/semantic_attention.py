@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hetkern.ops.paths import Group
-from hetkern.ops.plain.path_scores import stacked
+from hetkern.ops.stacked import stacked
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "elu": torch.nn.functional.elu,

@@ -16,7 +16,7 @@ from hetkern.graph.sparse_features import Features
 from hetkern.nn.han import HAN
 from hetkern.nn.han_layer import HANLayer, Projected
 from hetkern.nn.han_semantic import SemanticAttention
-from hetkern.ops.plain.path_scores import stacked
+from hetkern.ops.stacked import stacked
 from hetkern.training.world import World
 
 CHUNK = 1 << 16  # rows: enough to fill a GPU, at some tens of MiB for each temporary
