@@ -1,4 +1,4 @@
-"""Where benchmarks run, and where they find real graphs."""
+"""Where benchmarks run, where they find real graphs, and the step that they time."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from hetkern.training.world import World, choose_device
+
 DEVICE = torch.device(os.environ.get("HETKERN_BENCH_DEVICE", "cuda" if torch.cuda.is_available() else "cpu"))
+WORLD = World(choose_device(str(DEVICE)))
 ON_GPU = DEVICE.type == "cuda"
 needs_gpu = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 
@@ -17,3 +20,12 @@ def data_path(name):
     if not path.exists():
         pytest.skip(f"HETKERN_DATA does not hold {name}")
     return path
+
+
+def training_step(loss, optimiser):
+    def step(*batch):
+        optimiser.zero_grad()
+        loss(*batch).backward()
+        optimiser.step()
+
+    return step

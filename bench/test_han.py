@@ -10,20 +10,16 @@ import torch
 
 import hetkern
 from bench.conftest import LINES
-from bench.support import DEVICE, ON_GPU, data_path, needs_gpu
-from bench.workloads import SCALE
+from bench.support import DEVICE, ON_GPU, WORLD, data_path, needs_gpu, training_step
+from bench.workloads import HAN_PATHS, SCALE
 from hetkern.benchmark.timing import wall_ms
 from hetkern.data import synthetic
 from hetkern.nn import pyg_form
 from hetkern.training.adam import Adam
 from hetkern.training.capture import Captured
 from hetkern.training.han import Plan, han_task
-from hetkern.training.world import World
 
-PATHS = {
-    "imdb": ["movie-actor-movie", "movie-director-movie"],
-    "acm": ["paper-author-paper", "paper-subject-paper"],
-    "dblp": ["author-paper-author", "author-paper-conference-paper-author", "author-paper-term-paper-author"],
+PATHS = HAN_PATHS | {
     "mag-like": ["paper-author-paper"],
     "140 relations": [f"node/r{number}/node" for number in range(140)],
 }
@@ -44,16 +40,7 @@ def graph_of(name):
 
 
 def task_of(name, **options):
-    return han_task(graph_of(name), World(torch.empty(0, device=DEVICE).device), Plan(PATHS[name], options=options))
-
-
-def step_of(loss, optimiser):
-    def step():
-        optimiser.zero_grad()
-        loss().backward()
-        optimiser.step()
-
-    return step
+    return han_task(graph_of(name), WORLD, Plan(PATHS[name], options=options))
 
 
 def replayed(step):
@@ -65,14 +52,14 @@ def replayed(step):
 
 def trainer_step(task):
     """The trainer's loss, optimiser and, on a GPU, CUDA graph."""
-    return replayed(step_of(lambda: task.loss(None), Adam(task.model.parameters(), **ADAM)))
+    return replayed(training_step(lambda: task.loss(None), Adam(task.model.parameters(), **ADAM)))
 
 
 def user_step(model, inputs, labels, **adam):
     """A loop as users write it: logits, torch's loss on the training nodes, and torch's Adam."""
     rows, y = labels.split.train, labels.y[labels.split.train]
     optimiser = torch.optim.Adam(model.parameters(), **ADAM, **adam)
-    return step_of(lambda: torch.nn.functional.cross_entropy(model(*inputs)[rows], y), optimiser)
+    return training_step(lambda: torch.nn.functional.cross_entropy(model(*inputs)[rows], y), optimiser)
 
 
 class PyGHAN(torch.nn.Module):
@@ -142,7 +129,7 @@ def test_step_with_the_papers_settings(race, name):
 
 def first_step_seconds():
     task = task_of("imdb", **pyg_form())
-    return wall_ms(step_of(lambda: task.loss(None), Adam(task.model.parameters(), **ADAM)), DEVICE) / 1000
+    return wall_ms(training_step(lambda: task.loss(None), Adam(task.model.parameters(), **ADAM)), DEVICE) / 1000
 
 
 @needs_gpu

@@ -8,7 +8,7 @@ import torch
 
 import hetkern
 from bench.conftest import LINES
-from bench.support import DEVICE, ON_GPU, data_path
+from bench.support import DEVICE, ON_GPU, WORLD, data_path, training_step
 from hetkern.cli.train_hetgnn import DEFAULT_EPOCHS
 from hetkern.content import deepwalk
 from hetkern.data import synthetic
@@ -18,10 +18,8 @@ from hetkern.training.capture import Captured
 from hetkern.training.hetgnn import HetGNNOptions, HetGNNTask, embed_nodes
 from hetkern.training.loop import Trainer
 from hetkern.training.task import Settings
-from hetkern.training.world import World, choose_device
 from tests.nn.hetgnn_reference import PlainHetGNN, plain_skipgram_loss
 
-WORLD = World(choose_device(str(DEVICE)))
 SEEDS = range(3 if ON_GPU else 1)
 GRAPHS = {
     "built-in": synthetic.academic,
@@ -36,15 +34,8 @@ def task_on(name):
     return HetGNNTask(GRAPHS[name](), WORLD, HetGNNOptions(walks=1))
 
 
-def training_step(model, loss):
-    optimizer = Adam(model.parameters(), 0.001)
-
-    def step(*batch):
-        optimizer.zero_grad()
-        loss(*batch).backward()
-        optimizer.step()
-
-    return step
+def adam_step(model, loss):
+    return training_step(loss, Adam(model.parameters(), 0.001))
 
 
 def plain_step(task, ragged):
@@ -63,7 +54,7 @@ def plain_step(task, ragged):
         embeddings = model(batch.content, neighbours, batch.centres)[0]
         return plain_skipgram_loss(torch.cat(list(embeddings.values())), batch.triples)
 
-    return training_step(model, loss)
+    return adam_step(model, loss)
 
 
 def _filled(table, nodes):
@@ -73,7 +64,7 @@ def _filled(table, nodes):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_training_step(race, name):
     task, target = task_on(name), 5 if ON_GPU else 2
-    step, batch = training_step(task.model, task.loss), task.loader.batch(0, 0)
+    step, batch = adam_step(task.model, task.loss), task.loader.batch(0, 0)
     captured = Captured(step, WORLD.device, warmup=1)
     ours = {"hetkern": lambda: captured(batch), "hetkern with its loader": lambda: captured(task.loader.batch(0, 0))}
     if ON_GPU:

@@ -8,18 +8,13 @@ import torch
 
 import hetkern
 from bench.support import DEVICE, ON_GPU, data_path
-from hetkern.data.synthetic import mag_like
+from bench.workloads import mag_like
 from hetkern.graph import cover
 from hetkern.graph.path import resolve
 from tests.graph.metapath_cases import REAL
 
 PVP, PAP = "paper-venue-paper", "paper-author-paper"
 CPU = torch.device("cpu")
-
-
-@functools.cache
-def mag(scale=1.0):
-    return mag_like(scale, DEVICE, features=False)
 
 
 def real(name, device=DEVICE):
@@ -69,7 +64,7 @@ def test_build(race, name, times):
 
 
 def test_build_pap_at_mag_size(race):
-    graph = mag(1.0 if ON_GPU else 0.25)
+    graph = mag_like(1.0 if ON_GPU else 0.25)
     race({"hetkern": lambda: graph.metapath(PAP), "PyG": add_metapaths(graph, PAP)}, {"PyG": 1}, seconds=0.1)
 
 
@@ -105,7 +100,7 @@ def test_walk_with_edge_dropout(race, name):
 
 def test_pvp_at_mag_size_and_its_growth(race):
     """A tenth of the papers on the same venues is a hundredth of the edges."""
-    whole, tenth = (mag(scale).metapath(PVP, True) for scale in (1.0, 0.1))
+    whole, tenth = (mag_like(scale).metapath(PVP, True) for scale in (1.0, 0.1))
     assert whole.num_edges > 5e9
     contenders = {f"{whole.num_edges:.1e} edges": step(whole), "a tenth of the papers": step(tenth)}
     race(contenders, {"a tenth of the papers": 1 / 20}, within_ms=10 if ON_GPU else 1500)

@@ -8,14 +8,10 @@ import torch
 
 import hetkern
 from bench.support import DEVICE, ON_GPU, data_path
+from bench.workloads import HAN_PATHS
 
 pyg = pytest.importorskip("torch_geometric.nn")
 
-PATHS = {
-    "imdb": ["movie-actor-movie", "movie-director-movie"],
-    "acm": ["paper-author-paper", "paper-subject-paper"],
-    "dblp": ["author-paper-author", "author-paper-conference-paper-author", "author-paper-term-paper-author"],
-}
 CLASSES = 4
 
 
@@ -70,7 +66,7 @@ def real_graph(name):
     """The target type's features, and its meta-paths multiplied out, sorted by source as PyG leaves them."""
     graph = hetkern.load(data_path(f"{name}.npz"))
     kind = graph.labelled_type
-    edges = {(kind, path, kind): graph.metapath(path).edge_index().flip(0).to(DEVICE) for path in PATHS[name]}
+    edges = {(kind, path, kind): graph.metapath(path).edge_index().flip(0).to(DEVICE) for path in HAN_PATHS[name]}
     return {kind: graph.x[kind].to_dense().to(DEVICE)}, edges
 
 

@@ -12,13 +12,12 @@ import torch
 
 import hetkern
 from bench.conftest import LINES
-from bench.support import DEVICE, ON_GPU, data_path
+from bench.support import DEVICE, ON_GPU, WORLD, data_path
 from hetkern.data import synthetic
 from hetkern.training.han import Plan, han_task
 from hetkern.training.han.memory import step_bytes
 from hetkern.training.loop import Trainer
 from hetkern.training.task import Settings
-from hetkern.training.world import World, choose_device
 
 # The split, and the least mean test macro F1.
 ACCURACY = {"acm": ("heco20", 0.87), "dblp": ("heco20", 0.90), "imdb": ("magnn", 0.55), "acm3025": ("han", 0.84)}
@@ -29,8 +28,7 @@ MAG_SCALE = 1.0 if ON_GPU else 0.1
 
 def trainer_for(graph, plan, seed=0, **settings):
     torch.manual_seed(seed)
-    world = World(choose_device(str(DEVICE)))
-    return Trainer(han_task(graph, world, plan), Settings(**settings), world)
+    return Trainer(han_task(graph, WORLD, plan), Settings(**settings), WORLD)
 
 
 def one_more_epoch(trainer):

@@ -1,4 +1,4 @@
-"""The graphs that attention is timed on. Synthetic ones are a twentieth of their size on the CPU."""
+"""The graphs that several benchmarks share. Synthetic ones are a twentieth of their size on the CPU."""
 
 import functools
 
@@ -18,12 +18,17 @@ REAL = {
     "yelp-ubcibu": ("yelp.npz", "user-business-city-business-user"),
     "aminer-pcp": ("aminer-large.npz", "paper-conference-paper"),
 }
+HAN_PATHS = {
+    "imdb": ["movie-actor-movie", "movie-director-movie"],
+    "acm": ["paper-author-paper", "paper-subject-paper"],
+    "dblp": ["author-paper-author", "author-paper-conference-paper-author", "author-paper-term-paper-author"],
+}
 RANDOM = {"tiny": (100, 600, 0.0), "skewed": (2_000_000, 40_000_000, 2.0), "thin": (4_000_000, 24_000_000, 0.0)}
 
 
 @functools.cache
-def mag_like():
-    return synthetic.mag_like(SCALE, DEVICE, features=False)
+def mag_like(scale):
+    return synthetic.mag_like(scale, DEVICE, features=False)
 
 
 def stored(name):
@@ -32,7 +37,7 @@ def stored(name):
         file, path = REAL[name]
         return hetkern.load(data_path(file)).to(DEVICE).metapath(path)
     if name == "mag-like-pap":
-        return mag_like().metapath("paper-author-paper")
+        return mag_like(SCALE).metapath("paper-author-paper")
     nodes, edges, sigma = RANDOM[name]
     if name != "tiny":
         nodes, edges = int(SCALE * nodes), int(SCALE * edges)

@@ -62,6 +62,12 @@ def _quick_interpreter():
         yield
 
 
+@pytest.fixture
+def without_tf32(monkeypatch):
+    """cuDNN, and so `bilstm_mean`, would otherwise round float32 to TF32."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     """The folder of real graphs. Tests that need it are skipped without it."""

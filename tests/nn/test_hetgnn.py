@@ -9,6 +9,7 @@ from hetkern.nn import HetGNN, skipgram_loss
 from tests.nn.hetgnn_reference import PlainHetGNN, plain_skipgram_loss
 from tests.support import DEVICES, assert_near, device_of, needs_gpu, usable
 
+pytestmark = pytest.mark.usefixtures("without_tf32")
 WIDTHS = {"paper": [32, 7, 40], "author": [32, 5], "venue": [3]}
 NODES = {"paper": 30, "author": 21, "venue": 3}
 K = {"paper": 4, "author": 5, "venue": 2}
@@ -46,12 +47,6 @@ def assert_agrees_with_plain(model, content, neighbours, centres, relative):
     for kind in content:
         for ours, theirs in zip(content[kind], exact[kind], strict=True):
             assert_near(ours.grad, theirs.grad, relative, relative / 100, f"content of {kind}")
-
-
-@pytest.fixture(autouse=True)
-def _no_tf32():
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield
 
 
 @pytest.mark.parametrize("backend", usable("triton", "cpu", "torch"))

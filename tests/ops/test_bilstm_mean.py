@@ -24,13 +24,9 @@ from tests.ops.bilstm_cases import (
 )
 from tests.support import assert_near, device_of, needs_gpu, usable
 
+pytestmark = pytest.mark.usefixtures("without_tf32")
 backends = pytest.mark.parametrize("backend", usable("triton", "cpu", "torch"))
 dtypes = pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
-
-
-@pytest.fixture(autouse=True)
-def _without_tf32(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
 @backends

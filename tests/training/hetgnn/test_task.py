@@ -1,7 +1,4 @@
 import dataclasses
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -17,8 +14,8 @@ from hetkern.training.world import World, choose_device
 from tests.support import DEVICES, assert_near, needs_gpu
 from tests.training.hetgnn.ranks import results
 from tests.training.hetgnn.support import outcome_of, trainer_for
+from tests.training.launch import each_job, running_ranks
 from tests.training.tasks import assert_same_bits, small_graph
-from tests.training.test_distributed import LOOPBACK, free_port
 
 losses = pytest.mark.parametrize("loss", ["walks", "labels"])
 
@@ -137,17 +134,11 @@ def test_a_step_never_waits_for_the_gpu(graph, loss):
         torch.cuda.set_sync_debug_mode("default")
 
 
-@pytest.mark.parametrize(("device", "size"), [("cpu", 3), pytest.param("cuda", 2, marks=needs_gpu)])
+@each_job
 def test_ranks_equal_one_process(tmp_path, device, size):
-    job = {**os.environ, **LOOPBACK, "MASTER_PORT": free_port(), "WORLD_SIZE": str(size), "LOCAL_WORLD_SIZE": str(size)}
-    command = [sys.executable, "-m", "tests.training.hetgnn.ranks", device, tmp_path / "found.pt"]
-    ranks = [subprocess.Popen(command, env=job | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "012"[:size]]
-    try:
+    with running_ranks(size, "tests.training.hetgnn.ranks", device, tmp_path / "found.pt") as ranks:
         want = results(World(choose_device(device)))
         assert [rank.wait(timeout=180) for rank in ranks] == [0] * size
-    finally:
-        for rank in ranks:
-            rank.kill()
     got, tolerance = torch.load(tmp_path / "found.pt"), 1e-4 if device == "cpu" else 1e-2  # TF32
     for loss, (embeddings, history) in want.items():
         assert got[loss][1] == [pytest.approx(line, rel=tolerance) for line in history], loss
