@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from hetkern.graph.fields import check_type
 from hetkern.graph.indexing import offsets, spans
 from hetkern.ops.checks import check_tensor
-from hetkern.sampling.checks import check_type
 from hetkern.sampling.walks import WalkGraph
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hetkern.backend import why_unusable
 from hetkern.graph.csr import Csr
-from hetkern.graph.indexing import MAX_NODES, offsets, owners, spans
+from hetkern.graph.indexing import MAX_NODES, offsets, owners, pair_keys, spans
 from hetkern.graph.layout import Bicliques
 from hetkern.graph.product import Product
 
@@ -98,7 +98,7 @@ class MiddleCover:
             at = spans(right.indptr.index_select(0, left.indices[start:end]), lengths[start:end])[0]
             ptr, indices = indptr[first : last + 1], right.indices.index_select(0, at)
             if self.product.overlaps:
-                pairs = (owners(ptr, len(indices)).long() << 32 | indices).unique()
+                pairs = pair_keys(owners(ptr, len(indices)), indices).unique()
                 ptr, indices = torch.searchsorted(pairs, torch.arange(len(ptr), device=ptr.device) << 32), pairs.int()
             yield ptr.diff(), indices
 

@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,11 @@ def quiet_sparse() -> Iterator[None]:
 def check_name(what: str, name: object) -> None:
     if not isinstance(name, str) or not name or not name.isprintable():
         raise ValueError(f"{what} must be a name of printable characters, got {name!r}")
+
+
+def check_type(name: str, kind: str, num_nodes: Mapping[str, int]) -> None:
+    if kind not in num_nodes:
+        raise ValueError(f"{name} names the node type {kind!r}, but the types are {list(num_nodes)}")
 
 
 def node_count(kind: str, count: Any) -> int:

@@ -178,8 +178,7 @@ class HeteroGraph:
         self.splits = {name: Split(*(part.to(device) for part in split)) for name, split in self.splits.items()}
 
     def _count(self, what: str, kind: str) -> int:
-        if kind not in self.num_nodes:
-            raise ValueError(f"{what} names the node type {kind!r}, but the types are {list(self.num_nodes)}")
+        fields.check_type(what, kind, self.num_nodes)
         return self.num_nodes[kind]
 
     def _checked_edges(self, relation: Relation, edges: Any) -> Tensor:

@@ -65,6 +65,11 @@ def spans(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     return shift[owner].add_(torch.arange(len(owner), device=owner.device)), owner
 
 
+def pair_keys(first: Tensor, second: Tensor) -> Tensor:
+    """int64: each pair of ids as one number, which sorts by `first` and then by `second`."""
+    return first.long() << 32 | second
+
+
 def group_by(keys: Tensor, groups: int) -> tuple[Tensor, Tensor]:
     """A stable sort of int32 keys in [0, groups): `order[ptr[k]:ptr[k + 1]]` lists where k stands."""
     device, count = keys.device, len(keys)

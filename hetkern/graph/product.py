@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hetkern.graph.csr import Csr
-from hetkern.graph.indexing import offsets
+from hetkern.graph.indexing import offsets, pair_keys
 
 
 @dataclass(eq=False)
@@ -58,8 +58,8 @@ class Product:
         """bool [destinations]: whether each is joined to its source in the int64 `own`."""
         rows, reached = self.left.rows(), torch.zeros_like(own, dtype=torch.bool)
         if self.instances:
-            held = _sorted(self.right.rows().long() << 32 | self.right.indices)
-            wanted = self.left.indices.long() << 32 | own[rows]
+            held = _sorted(pair_keys(self.right.rows(), self.right.indices))
+            wanted = pair_keys(self.left.indices, own[rows])
             reached[rows[held[torch.searchsorted(held, wanted).clamp_(max=len(held) - 1)] == wanted]] = True
         return reached
 

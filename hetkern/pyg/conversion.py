@@ -1,7 +1,7 @@
 """Turns the graphs that a layer is given into adjacencies."""
 
 from collections.abc import Sequence
-from itertools import accumulate, islice
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -110,8 +110,7 @@ class Conversion:
                 return [with_missing_loops(layout, request.loops)]
             looped = with_new_loops(layout.edge_index().int(), request.loops)
             return [sorted_layout(looped, layout.num_src, layout.num_dst)]
-        join = _diagonal_in_order if request.ordered else block_diagonal
-        return [join(group) if len(group) > 1 else group[0] for group in _chunks(layouts, request.groups)]
+        return [_as_one(group, request.ordered) for group in _chunks(layouts, request.groups)]
 
 
 def _is_handle(graph: Tensor) -> bool:
@@ -132,12 +131,11 @@ def _ends(graph: Tensor, flipped: bool) -> Sequence[Tensor]:
     return columns, torch.repeat_interleave(graph.crow_indices().diff(), output_size=len(columns))
 
 
-def _diagonal_in_order(layouts: Sequence[Layout]) -> Layout:
-    joined = block_diagonal([layout.expanded() for layout in layouts])
-    orders = [torch.arange(x.num_edges, device=x.device) if x.order is None else x.order.long() for x in layouts]
-    firsts = accumulate((layout.num_edges for layout in layouts), initial=0)
-    order = torch.cat([order + first for order, first in zip(orders, firsts, strict=False)])
-    return Layout(joined.num_src, joined.indptr, joined.indices, order=order, distinct=joined.distinct)
+def _as_one(layouts: Sequence[Layout], ordered: bool) -> Layout:
+    if len(layouts) == 1:
+        return layouts[0]
+    # A block diagonal keeps its parts' edge orders only where it has no bicliques.
+    return block_diagonal([layout.expanded() for layout in layouts] if ordered else layouts)
 
 
 def _check_sizes(request: Request) -> None:

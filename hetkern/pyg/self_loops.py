@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hetkern.graph.indexing import group_by, owners
+from hetkern.graph.indexing import group_by, owners, pair_keys
 from hetkern.graph.layout import Layout
 
 
@@ -32,4 +32,4 @@ def with_missing_loops(layout: Layout, count: int) -> Layout:
 
 def _members(ptr: Tensor, nodes: Tensor) -> Tensor:
     """Each (block, node) as one number."""
-    return owners(ptr, len(nodes)).long() << 32 | nodes
+    return pair_keys(owners(ptr, len(nodes)), nodes)

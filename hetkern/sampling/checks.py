@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hetkern.backend import choose, exact_device, kernels
-from hetkern.graph.fields import as_tensor
+from hetkern.graph.fields import as_tensor, check_type
 from hetkern.graph.indexing import check_ids, check_integers
 
 Ids = Tensor | np.ndarray | Sequence[int]
@@ -22,11 +22,6 @@ def kernels_for(op: str, backend: str | None, device: torch.device) -> Any:
 
 def device_or(default: torch.device, device: Device) -> torch.device:
     return default if device is None else exact_device(device)
-
-
-def check_type(name: str, kind: str, num_nodes: Mapping[str, int]) -> None:
-    if kind not in num_nodes:
-        raise ValueError(f"{name} names the node type {kind!r}, but the types are {list(num_nodes)}")
 
 
 def node_ids(name: str, ids: Ids, count: int, device: torch.device) -> Tensor:

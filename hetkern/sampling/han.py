@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from hetkern.graph.fields import check_type
 from hetkern.ops.plain.draws import key_of
-from hetkern.sampling.checks import Device, Ids, check_type, device_or, typed_ids
+from hetkern.sampling.checks import Device, Ids, device_or, typed_ids
 from hetkern.sampling.features import Fetcher, check_features
 from hetkern.sampling.loader import SeedLoader
 from hetkern.sampling.metapath import Block, MetapathSampler

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from hetkern.graph.fields import check_type
 from hetkern.graph.indexing import whole_number
 from hetkern.ops.plain.draws import key_of
-from hetkern.sampling.checks import Device, Ids, check_type, device_or, typed_ids
+from hetkern.sampling.checks import Device, Ids, device_or, typed_ids
 from hetkern.sampling.features import Fetcher, check_features
 from hetkern.sampling.loader import Loader, SeedLoader
 from hetkern.sampling.table import NeighbourBlock, NeighbourTable

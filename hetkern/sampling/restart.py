@@ -9,10 +9,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from hetkern.graph.fields import check_type
 from hetkern.graph.indexing import MAX_NODES, whole_number
 from hetkern.ops.checks import check_probability
 from hetkern.ops.plain.draws import below, draw, key_of
-from hetkern.sampling.checks import Ids, check_type, kernels_for, node_ids
+from hetkern.sampling.checks import Ids, kernels_for, node_ids
 from hetkern.sampling.walks import WalkGraph
 
 MAX_VISITS = 4096

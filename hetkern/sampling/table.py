@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hetkern.ops.checks import check_tensor
+from hetkern.graph.fields import check_type
+from hetkern.ops.checks import INTEGERS, check_tensor
 from hetkern.ops.neighbour_table import check_neighbours
-from hetkern.sampling.checks import Ids, check_type, typed_ids
+from hetkern.sampling.checks import Ids, typed_ids
 from hetkern.sampling.numbering import renumber
 from hetkern.sampling.walks import WalkGraph
 
@@ -33,7 +34,7 @@ class NeighbourTable:
     def __init__(self, walker: WalkGraph, neighbours: Mapping[str, Tensor]) -> None:
         for kind, table in neighbours.items():
             check_type("neighbours", kind, walker.num_nodes)
-            check_tensor(f"neighbours[{kind!r}]", table, (walker.size, "k"), walker.device, (torch.int32, torch.int64))
+            check_tensor(f"neighbours[{kind!r}]", table, (walker.size, "k"), walker.device, INTEGERS)
             check_neighbours(table, walker.num_nodes[kind])
         self.walker, self.neighbours = walker, {kind: table.int() for kind, table in neighbours.items()}
 

@@ -6,11 +6,11 @@ import math
 import torch
 from torch import Tensor
 
-from hetkern.graph.fields import as_tensor, edge_set
+from hetkern.graph.fields import as_tensor, check_type, edge_set
 from hetkern.graph.hetero import HeteroGraph
 from hetkern.graph.indexing import MAX_NODES, check_integers, offsets, whole_number
 from hetkern.ops.plain.draws import draws, key_of
-from hetkern.sampling.checks import Device, Ids, check_type, device_or, kernels_for, node_ids
+from hetkern.sampling.checks import Device, Ids, device_or, kernels_for, node_ids
 
 
 class WalkGraph:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from hetkern.graph.hetero import HeteroGraph, Relation
+from hetkern.graph.indexing import pair_keys
 from hetkern.training.hetgnn.logistic import fit_logistic
 from hetkern.training.metrics import f1_scores
 
@@ -41,9 +42,9 @@ def split_edges(
         tests[relation] = relation, edges[relation][:, order[: len(order) // 10]]
     for (source, _, end), (_, pairs) in tests.items():
         for relation in edges:
-            for ends, keys in ((source, end), _keys(pairs)), ((end, source), _keys(pairs.flip(0))):
+            for ends, keys in ((source, end), pair_keys(*pairs)), ((end, source), pair_keys(*pairs.flip(0))):
                 if relation[::2] == ends:
-                    edges[relation] = edges[relation][:, ~torch.isin(_keys(edges[relation]), keys)]
+                    edges[relation] = edges[relation][:, ~torch.isin(pair_keys(*edges[relation]), keys)]
     held = {name: HeldOut(edges[relation], pairs) for name, (relation, pairs) in tests.items() if relation in edges}
     return dataclasses.replace(graph, edges=edges) if tests else graph, held
 
@@ -55,12 +56,12 @@ def held_out_key(relation: Relation) -> str:
 
 def held_out_scores(sources: Tensor, ends: Tensor, held: HeldOut, same_type: bool, seed: int) -> dict[str, float]:
     """Link prediction against pairs with another end drawn uniformly, and recommendation of the top 10."""
-    generator, linked = torch.Generator().manual_seed(seed), _keys(torch.cat(held, 1))
+    generator, linked = torch.Generator().manual_seed(seed), pair_keys(*torch.cat(held, 1))
 
     def examples(edges: Tensor) -> Tensor:
         true = edges[:, torch.randperm(edges.shape[1], generator=generator)[:_MOST_PAIRS]]
         false = torch.stack([true[0], torch.randint(len(ends), true[0].shape, generator=generator)])
-        false = false[:, ~torch.isin(_keys(false), linked)]
+        false = false[:, ~torch.isin(pair_keys(*false), linked)]
         return torch.cat([torch.nn.functional.pad(x.T, (0, 1), value=label) for label, x in enumerate([false, true])])
 
     train, test = map(examples, held)
@@ -106,7 +107,7 @@ def recommendation_scores(sources: Tensor, ends: Tensor, held: HeldOut, k: int) 
         scores[torch.searchsorted(rows, seen[0]), seen[1]] = -torch.inf
         found.append(scores.topk(min(k, len(ends))).indices.cpu())
     top = torch.cat(found)
-    hits = torch.isin(_keys((asking[:, None], top)), _keys(held.test)).sum(1).double()
+    hits = torch.isin(pair_keys(asking[:, None], top), pair_keys(*held.test)).sum(1).double()
     return {f"recall@{k}": float((hits / wanted).mean()), f"precision@{k}": float(hits.mean()) / k}
 
 
@@ -115,10 +116,6 @@ def link_metrics(embeddings: Mapping[str, Tensor], held: Mapping[Relation, HeldO
         f"{source}/{name}/{end}": held_out_scores(embeddings[source], embeddings[end], edges, source == end, seed)
         for (source, name, end), edges in held.items()
     }
-
-
-def _keys(pairs: Tensor | tuple[Tensor, Tensor]) -> Tensor:
-    return pairs[0] << 32 | pairs[1]
 
 
 def _relation(name: str, relations: list[Relation]) -> Relation:
