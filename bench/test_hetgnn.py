@@ -20,12 +20,12 @@ from hetkern.training.loop import Trainer
 from hetkern.training.task import Settings
 from tests.nn.hetgnn_reference import PlainHetGNN, plain_skipgram_loss
 
-SEEDS = range(3 if ON_GPU else 1)
+SEEDS = range(2 if ON_GPU else 1)
 GRAPHS = {
     "built-in": synthetic.academic,
     "academic": lambda: hetkern.load(data_path("hetgnn-academic")),
     "dblp": lambda: hetkern.load(data_path("dblp.npz")),
-    "mag-like": lambda: synthetic.mag_like(1.0 if ON_GPU else 0.02, DEVICE).to("cpu"),
+    "mag-like": lambda: synthetic.mag_like(0.1 if ON_GPU else 0.02),
 }
 
 

@@ -31,7 +31,7 @@ def test_learns_the_built_in_graph(options):
 
 def test_a_longer_run_resumes_to_the_same_bits_also_from_mapped_features():
     command = "train", "hetgnn", "small.npz", *SMALL, "--hold-out", "writes", "--dropout", 0.2, "--out"
-    run_command(*command, "broken", "--epochs", 1)
+    run_command(*command, "broken", "--epochs", 1, "--mmap")
     run_command(*command, "broken", "--epochs", 3, "--resume", "--mmap")
     out, _ = run_command(*command, "unbroken", "--epochs", 3)
     broken, unbroken = load_run("broken"), load_run("unbroken")

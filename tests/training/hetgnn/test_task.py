@@ -94,7 +94,7 @@ def test_several_labels_a_node_and_sparse_features(world, loss):
 def test_a_graph_without_labels_or_features_and_with_an_empty_type(world):
     graph = HeteroGraph({"a.b": 9, "training": 0, "alone": 2}, {("a.b", "r", "a.b"): torch.randint(8, (2, 20))})
     outcome = outcome_of(trainer_for(graph, world))
-    assert not outcome.metrics
+    assert list(outcome.metrics) == ["type_weights"]
     assert {kind: len(x) for kind, x in outcome.embeddings.items() if x.isfinite().all()} == graph.num_nodes
 
 
