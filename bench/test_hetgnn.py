@@ -8,7 +8,7 @@ import torch
 
 import hetkern
 from bench.conftest import LINES
-from bench.support import DEVICE, ON_GPU, WORLD, data_path, training_step
+from bench.support import ON_GPU, WORLD, data_path, training_step
 from hetkern.cli.train_hetgnn import DEFAULT_EPOCHS
 from hetkern.content import deepwalk
 from hetkern.data import synthetic
