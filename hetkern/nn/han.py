@@ -14,6 +14,7 @@ from hetkern.graph.sparse_features import Features, as_features, compact
 from hetkern.nn.han_embedding import NodeVectors
 from hetkern.nn.han_layer import HANLayer
 from hetkern.nn.han_options import HANOptions
+from hetkern.ops.checks import is_plain
 from hetkern.ops.classifier_loss import classifier_loss
 from hetkern.ops.plain.classifier_loss import logits_loss
 
@@ -254,8 +255,7 @@ class _Pass(NamedTuple):
 
 def _is_bare_linear(module: nn.Module) -> bool:
     """Whether its weight and bias say all that calling it would do."""
-    hooks = module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks
-    return type(module) is nn.Linear and module.bias is not None and not any(hooks)
+    return is_plain(module, nn.Linear) and module.bias is not None
 
 
 def _first(x: Features, count: int) -> Features:

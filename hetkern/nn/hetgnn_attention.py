@@ -9,7 +9,8 @@ from torch.nn.functional import leaky_relu, linear
 from hetkern.graph.adjacency import Adjacency
 from hetkern.graph.handle import handle_of
 from hetkern.graph.layout import Layout
-from hetkern.ops.attention import attention, attention_op
+from hetkern.ops.attention import attention
+from hetkern.ops.attention_registered import attention_op
 from hetkern.ops.capture_cache import CaptureCache
 
 NEGATIVE_SLOPE = 0.01

@@ -34,3 +34,9 @@ def check_tensor(
 def check_probability(name: str, value: float) -> None:
     if not 0 <= value <= 1:
         raise ValueError(f"{name} must be between 0 and 1, got {value}")
+
+
+def is_plain(module: torch.nn.Module, *kinds: type) -> bool:
+    """Whether a module is just what its class says, so that its work can be done without calling it."""
+    hooks = module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks
+    return type(module) in kinds and not any(hooks)

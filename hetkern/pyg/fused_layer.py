@@ -9,6 +9,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.nn import Linear, MessagePassing, SumAggregation
 
 from hetkern.graph.adjacency import Adjacency
+from hetkern.ops.checks import is_plain
 from hetkern.pyg.cache import Graph
 from hetkern.pyg.metapath_index import MetaPathIndex
 
@@ -87,11 +88,6 @@ def as_pyg_takes(graph: Any) -> Any:
 
 def is_matrix(x: Any) -> bool:
     return isinstance(x, Tensor) and x.dim() == 2
-
-
-def is_plain(module: nn.Module, *kinds: type) -> bool:
-    """Whether a module is just what its class says, so that its work can be done without calling it."""
-    return type(module) in kinds and not (module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
 
 
 def is_plain_linear(module: nn.Module) -> bool:

@@ -8,7 +8,7 @@ import torch
 
 import hetkern
 from hetkern import Adjacency
-from hetkern.ops.attention import attention_op
+from hetkern.ops.attention_registered import attention_op
 from hetkern.ops.scoring import draw_seed
 from tests.ops import attention_cases as cases
 from tests.support import DEVICES, assert_near, device_of, needs_gpu, usable, with_gradients
