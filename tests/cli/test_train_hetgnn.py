@@ -21,7 +21,9 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("options", ["--epochs 2 --batch-size 50", "--loss labels --epochs 15"])
 def test_learns_the_built_in_graph(options):
-    out, _ = run_command("train", "hetgnn", "--dim", 16, "--walks", 3, "--lr", 0.02, *options.split())
+    out, _ = run_command(
+        "train", "hetgnn", "--dim", 16, "--walks", 3, "--lr", 0.02, "--weight-decay", 0, *options.split()
+    )
     assert "backend: " in out and "saved in runs/hetgnn" in out
     run = load_run("runs/hetgnn")
     assert min(run.metrics["test"]["macro_f1"], run.metrics["test"]["micro_f1"]) > 0.8
