@@ -28,9 +28,11 @@ def race(benchmark, request):
         timings = timing.race(contenders, device, seconds, device_time=clock == "device_ms")
         (name, ours), *peers = timings.items()
         assert ours is not None, "out of memory"
-        rounds = max(1, min(20, int(300 * seconds / ours.wall_ms)))
-        benchmark.pedantic(timing.wall_ms, (contenders[name], device), rounds=rounds)
-        benchmark.extra_info.update({key: value and dataclasses.asdict(value) for key, value in timings.items()})
+        if not benchmark.extra_info:  # the fixture times one call a test; later races are recorded beside it
+            rounds = max(1, min(20, int(300 * seconds / ours.wall_ms)))
+            benchmark.pedantic(timing.wall_ms, (contenders[name], device), rounds=rounds)
+        races = benchmark.extra_info.setdefault("races", [])
+        races.append({key: value and dataclasses.asdict(value) for key, value in timings.items()})
         clock = clock if device.type == "cuda" else "wall_ms"
         own = getattr(ours, clock)
         LINES.append(request.node.name)
