@@ -1,6 +1,7 @@
 """The training loop of every model."""
 
 import dataclasses
+import inspect
 import math
 import operator
 import signal
@@ -45,9 +46,7 @@ class Trainer:
         self._loss_sum = torch.zeros((), dtype=torch.float64, device=world.device)
         self._loss: nn.Module = _Loss(task, world.device)
         if world.size > 1:
-            self._loss = nn.parallel.DistributedDataParallel(
-                self._loss, broadcast_buffers=False, find_unused_parameters=True
-            )
+            self._loss = _data_parallel(self._loss)
         capture = settings.cuda_graphs and world.size == 1
         captured = Captured(self._descend, world.device)
         self._captured = captured if capture and task.static else None
@@ -169,6 +168,14 @@ class _Loss(nn.Module):
 
     def forward(self, batch: Any) -> Tensor:
         return 0 * self.idle if batch is None else self.task.loss(batch)
+
+
+def _data_parallel(module: nn.Module) -> nn.Module:
+    """DDP that leaves buffers alone at each step. The option's name depends on torch's version."""
+    ddp = nn.parallel.DistributedDataParallel
+    renamed = "forward_sync_buffers" in inspect.signature(ddp).parameters
+    options: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+    return ddp(module, find_unused_parameters=True, **options)
 
 
 @contextmanager
