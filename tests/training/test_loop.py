@@ -50,7 +50,14 @@ def test_patience_restarts_on_either_score_and_weights_need_both():
     stopping, seen = EarlyStopping(), []
     for epoch, (loss, accuracy) in enumerate([(1, 0.5), (0.8, 0.4), (0.9, 0.6), (0.9, 0.5), (1, 0.5), (0.8, 0.6)], 1):
         seen.append((stopping.keeps(epoch, {"loss": loss, "accuracy": accuracy}), stopping.waited))
-    assert seen == [(True, 0), (False, 0), (False, 0), (False, 1), (False, 2), (True, 0)]
+    assert seen == [(True, 0), (False, 0), (True, 0), (False, 1), (False, 2), (True, 0)]
+
+
+def test_a_stray_record_of_accuracy_does_not_hold_on_to_early_weights():
+    stopping = EarlyStopping()
+    for epoch, (loss, accuracy) in enumerate([(1.08, 0.7), (1.09, 0.9), (0.8, 0.8), (0.6, 0.86), (0.5, 0.85)], 1):
+        stopping.keeps(epoch, {"loss": loss, "accuracy": accuracy})
+    assert stopping.kept_epoch == 4
 
 
 def test_stops_when_patience_runs_out(graph):
