@@ -9,6 +9,7 @@ import torch
 import hetkern
 from bench.support import DEVICE, ON_GPU, data_path
 from bench.workloads import mag_like
+from hetkern.benchmark.attention import AttentionCalls
 from hetkern.graph import cover
 from hetkern.graph.path import resolve
 from tests.graph.metapath_cases import REAL
@@ -40,10 +41,7 @@ def multiplied_out(graph, path):
 
 
 def step(adjacency, dropout=0.0):
-    """Forward and backward, with 8 heads of width 8."""
-    h, grad = torch.randn(2, adjacency.num_src, 8, 8, device=adjacency.device)
-    inputs = [t.requires_grad_() for t in (h, *torch.randn(2, adjacency.num_src, 8, device=adjacency.device))]
-    return lambda: torch.autograd.grad(hetkern.attention(adjacency, *inputs, dropout=dropout), inputs, grad)
+    return AttentionCalls(adjacency).hetkern(dropout=dropout)
 
 
 @pytest.mark.parametrize(
