@@ -10,6 +10,7 @@ from hetkern.backend import choose, kernels
 from hetkern.graph.layout import Layout
 from hetkern.ops.attention_weights import attention_by_edge
 from hetkern.ops.checks import HALF, check_probability, check_tensor
+from hetkern.ops.recompute import recomputed_gradients
 from hetkern.ops.scoring import SEED_WORDS, Gradients, Scoring, Sums
 
 
@@ -54,14 +55,10 @@ def backward_pass(
 def differentiable_backward_pass(
     layout: Layout, grad: Tensor, h: Tensor, s_src: Tensor, s_dst: Tensor, scoring: Scoring
 ) -> Gradients:
-    # Views keep the inputs' gradients apart where one is computed from another, or is given twice.
-    inputs: Any = [x if x is None else x.view_as(x) for x in (h, s_src, s_dst, *scoring.edge_terms)]
-    h, s_src, s_dst, edge_score, edge_weight = inputs
-    out = attention_by_edge(layout, h, s_src, s_dst, scoring._replace(edge_score=edge_score, edge_weight=edge_weight))
-    wanted = [x is not None and x.requires_grad for x in inputs]
-    leaves = [x for x, want in zip(inputs, wanted, strict=True) if want]
-    found: Any = iter(torch.autograd.grad(out, leaves, grad, create_graph=True))
-    return Gradients(*(next(found) if want else None for want in wanted))  # type: ignore[arg-type]
+    def twin(h: Tensor, s_src: Tensor, s_dst: Tensor, score: Tensor | None, weight: Tensor | None) -> list[Tensor]:
+        return [attention_by_edge(layout, h, s_src, s_dst, scoring._replace(edge_score=score, edge_weight=weight))]
+
+    return Gradients(*recomputed_gradients(twin, (h, s_src, s_dst, *scoring.edge_terms), [grad]))
 
 
 def _as_backends_take(

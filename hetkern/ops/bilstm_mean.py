@@ -13,6 +13,7 @@ from hetkern.ops.checks import HALF, INTEGERS, check_tensor
 from hetkern.ops.lstm_weights import pack_weights, parameters_of, rows_and_slots
 from hetkern.ops.neighbour_table import check_neighbours, checked_neighbours_op, narrow_to_table
 from hetkern.ops.plain.bilstm_mean import bilstm_mean_plain
+from hetkern.ops.recompute import recomputed_gradients
 
 
 def bilstm_mean(
@@ -120,14 +121,13 @@ def _backward(
     return module.bilstm_mean_bwd(*_contiguous(grad, x, neighbours, weights), _contiguous(*saved), input_grad)
 
 
-def _plain_backward(grad: Tensor, x: Tensor, neighbours: Tensor | None, weights: Tensor) -> tuple[Tensor, Tensor]:
+def _plain_backward(grad: Tensor, x: Tensor, neighbours: Tensor | None, weights: Tensor) -> list[Tensor]:
     """Runs the forward pass again on torch's LSTM. Under `create_graph` the result can be differentiated."""
-    again = torch.is_grad_enabled()
-    with torch.enable_grad(), _without_cudnn() if again else contextlib.nullcontext():
-        x, weights = (t.view_as(t) if again and t.requires_grad else t.detach().requires_grad_() for t in (x, weights))
-        out = bilstm_mean_plain(x, neighbours, weights, grad.shape[1] // 2)
-        d_x, d_weights = torch.autograd.grad(out, (x, weights), grad, create_graph=again)
-    return d_x, d_weights
+    inputs = [t if t.requires_grad else t.detach().requires_grad_() for t in (x, weights)]
+    with _without_cudnn() if torch.is_grad_enabled() else contextlib.nullcontext():
+        return recomputed_gradients(
+            lambda x, weights: [bilstm_mean_plain(x, neighbours, weights, grad.shape[1] // 2)], inputs, [grad]
+        )
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from hetkern.backend import choose, kernels, why_unusable
+from hetkern.ops.recompute import recomputed_gradients
 
 WIDEST_TILE = 256  # the widest embeddings that a kernel multiplies on chip
 
@@ -48,19 +49,10 @@ class Fused(torch.autograd.Function):
         saved, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
         tensors, kept = saved[: ctx.count], saved[ctx.count :]
         if torch.is_grad_enabled():
-            return None, None, None, *_through_twin(ctx.op, grads, needed, tensors, ctx.settings)
+            twin = getattr(kernels("torch", ctx.op), ctx.op)
+            return None, None, None, *recomputed_gradients(lambda *x: twin(*x, *ctx.settings), tensors, grads)
         bwd = getattr(kernels(ctx.backend, ctx.op), f"{ctx.op}_bwd")
         return None, None, None, *bwd([grad.contiguous() for grad in grads], kept, needed, *tensors, *ctx.settings)
-
-
-def _through_twin(op: str, grads: Any, needed: Any, tensors: Any, settings: Any) -> list[Tensor | None]:
-    # Views keep the gradients apart where one input is computed from another, or is given twice.
-    inputs = [x if x is None else x.view_as(x) for x in tensors]
-    outputs = getattr(kernels("torch", op), op)(*inputs, *settings)
-    total: Any = sum((out * grad).sum() for out, grad in zip(outputs, grads, strict=True))
-    leaves: Any = [x for x, need in zip(inputs, needed, strict=True) if need]
-    found = iter(torch.autograd.grad(total, leaves, create_graph=True, allow_unused=True))
-    return [next(found) if need else None for need in needed]
 
 
 def run(op: str, backend: str, twin: Any, tensors: tuple[Tensor | None, ...], *settings: Any) -> tuple[Tensor, ...]:
