@@ -4,7 +4,12 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
+
+from hetkern.backend import Replaying
+
+# On a GPU the kernel gives a block of threads this many numbers, and takes 36 tensors a launch.
+_BLOCK = 65536
+_PIECES = 20
 
 
 class Adam:
@@ -30,24 +35,36 @@ class Adam:
     @torch.no_grad()
     def step(self) -> None:
         used = {i: p.grad for i, p in enumerate(self.parameters) if p.grad is not None}
+        if not used:
+            return
         parameters, mean, square, steps = ([x[i] for i in used] for x in (self.parameters, *self._state.values()))
-        adam(
-            parameters,
-            list(used.values()),
-            mean,
-            square,
+        torch._foreach_add_(steps, 1)
+        columns = [parameters, list(used.values()), mean, square]
+        if Replaying.depth and parameters[0].is_cuda:
+            columns, steps = _in_pieces(columns, steps)
+        torch._fused_adam_(
+            *columns,  # type: ignore[call-overload]
             [],
             steps,
-            fused=True,
-            amsgrad=False,
+            lr=self.lr,
             beta1=0.9,
             beta2=0.999,
-            lr=self.lr,
             weight_decay=self.weight_decay,
             eps=1e-8,
+            amsgrad=False,
             maximize=False,
         )
 
     def tensors(self) -> dict[str, Tensor]:
         """The live state, by name."""
         return {f"{name}.{i}": x for name, state in self._state.items() for i, x in enumerate(state)}
+
+
+def _in_pieces(columns: list[list[Tensor]], steps: list[Tensor]) -> tuple[list[list[Tensor]], list[Tensor]]:
+    """Cuts a small model's tensors into views, so that more blocks share the work."""
+    size = 2048 * (1 + sum(p.numel() for p in columns[0]) // (2048 * _PIECES))
+    if size >= _BLOCK or not all(p.is_contiguous() for p in columns[0]):
+        return columns, steps
+    cut = [[x.view(-1).split(size) for x in column] for column in columns]
+    steps = [step for step, pieces in zip(steps, cut[0], strict=True) for _ in pieces]
+    return [[piece for pieces in column for piece in pieces] for column in cut], steps
