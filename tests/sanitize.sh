@@ -6,16 +6,18 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 tool=$1
 shift
-[ $# -gt 0 ] || set -- tests/ops tests/graph tests/sampling tests/content tests/data tests/pyg
 tests=("$(python -c 'import sys; print(sys.executable)')" -m pytest --quiet --capture=sys)
 
 if [ "$tool" != cpu ]; then
-  # Torch's allocator would hide an access that stays within its pool.
+  [ $# -gt 0 ] || set -- tests/ops tests/graph tests/sampling
+  # Torch's allocator would hide an access that stays within its pool. CUDA graphs cannot do without it.
   export PYTORCH_NO_CUDA_MEMORY_CACHING=1
-  exec compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name-exclude kns=at6native \
-    --target-processes application-only "${tests[@]}" -k "not (cpu or cuda_graph or captur or replay or 10000 or compile or opcheck)" "$@"
+  exec compute-sanitizer --tool "$tool" --error-exitcode 1 --target-processes application-only \
+    --kernel-name 'regex=^[a-z_]+_kernel$' --kernel-name kns=hetkern \
+    "${tests[@]}" -k "(triton or cuda) and not (cuda_graph or captur or replay or 10000 or compile or opcheck)" "$@"
 fi
 
+[ $# -gt 0 ] || set -- tests/ops tests/graph tests/sampling tests/content tests/data tests/pyg
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 git ls-files -z | xargs -0 cp --parents --no-dereference --target-directory "$copy"

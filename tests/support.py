@@ -1,5 +1,7 @@
 """What the tests of every op share."""
 
+import os
+
 import pytest
 import torch
 
@@ -8,6 +10,7 @@ from hetkern.backend import interpreting
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+huge = pytest.mark.skipif(os.environ.get("HETKERN_HUGE_TESTS") != "1", reason="needs 70 GiB and HETKERN_HUGE_TESTS=1")
 
 
 def usable(*names):

@@ -1,17 +1,14 @@
 """Graphs large enough for every path of the schedule, the sort and the scan, and for offsets past 2^31."""
 
-import os
-
 import pytest
 import torch
 
 import hetkern
 from hetkern import Adjacency
 from tests.ops import attention_cases as cases
-from tests.support import DEVICES, device_of, needs_gpu, usable, with_gradients
+from tests.support import DEVICES, device_of, huge, needs_gpu, usable, with_gradients
 
 NATIVE = [name for name in usable("triton", "cuda", "cpu") if name == "cpu" or device_of(name) == "cuda"]
-huge = pytest.mark.skipif(os.environ.get("HETKERN_HUGE_TESTS") != "1", reason="needs 70 GiB and HETKERN_HUGE_TESTS=1")
 
 
 def assert_like_float64(backend, adjacency, inputs, **options):
