@@ -7,6 +7,7 @@ from hetkern.ops.attention import DropoutBy
 from hetkern.ops.checks import check_probability
 from hetkern.ops.plain.semantic_attention import ACTIVATIONS
 
+MAX_LAYERS, MAX_EMBEDDING_WIDTH = 1000, 2**16
 _CHOICES = {
     "activation": tuple(ACTIVATIONS),
     "dropout_by": ("edge", "source"),
@@ -56,6 +57,10 @@ class HANOptions:
         for name in "layers", "heads", "width", "semantic_width":
             if not isinstance(value := getattr(self, name), int) or value < 1:
                 raise ValueError(f"{name} must be a positive integer, got {value!r}")
+        if self.layers > MAX_LAYERS:
+            raise ValueError(f"layers must be at most {MAX_LAYERS:,}, got {self.layers:,}")
+        if (hidden := self.heads * self.width) > MAX_EMBEDDING_WIDTH:
+            raise ValueError(f"heads * width must be at most {MAX_EMBEDDING_WIDTH:,}, got {hidden:,}")
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")

@@ -1,4 +1,4 @@
-"""The memory that a whole-graph training step needs."""
+"""The memory that training needs."""
 
 from collections.abc import Sequence
 
@@ -27,4 +27,20 @@ def check_step_fits(graph: HeteroGraph, paths: Sequence[PathSpec], options: HANO
         raise MemoryError(
             f"a step on the whole graph needs about {in_bytes(needed)}, but {in_bytes(free)} is free; "
             "try --fanout 20 to train on sampled batches, or fewer --metapath, --layers or --heads"
+        )
+
+
+def check_weights_fit(
+    graph: HeteroGraph, paths: Sequence[PathSpec], target: str, options: HANOptions, world: World
+) -> None:
+    """Counts only the target type's projections, so it refuses what surely cannot fit, before any is initialised."""
+    hidden = options.heads * options.width
+    features = graph.x[target].shape[1] if target in graph.x else hidden
+    copies = 1 if options.shared_projection else sum(resolve(graph, path)[-1].destination == target for path in paths)
+    # Each float32 weight has a gradient and Adam's two moments.
+    needed = 16 * copies * hidden * (features + (options.layers - 1) * hidden)
+    if needed > (free := available_bytes(world.device)):
+        raise MemoryError(
+            f"training the weights needs at least {in_bytes(needed)}, but {in_bytes(free)} is free; "
+            "try fewer --layers or --heads, or a smaller --width"
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hetkern.graph.path import PathSpec
+from hetkern.nn.han_options import HANOptions
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Plan:
     backend: str | None = None
 
     def __post_init__(self) -> None:
+        HANOptions(**self.options)  # refuses wrong ones before any data is read
         if self.inference not in ("exact", "sampled"):
             raise ValueError(f"inference must be 'exact' or 'sampled', got {self.inference!r}")
         if not self.fanout and (self.batch_size is not None or self.inference == "sampled"):

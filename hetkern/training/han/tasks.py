@@ -19,7 +19,7 @@ from hetkern.sampling.features import Fetcher
 from hetkern.sampling.han import HANBatch, HANLoader
 from hetkern.sampling.metapath import MetapathSampler
 from hetkern.training.han.inference import finish_share, ids_of, infer, relations_for
-from hetkern.training.han.memory import check_step_fits
+from hetkern.training.han.memory import check_step_fits, check_weights_fit
 from hetkern.training.han.pieces import Embedded, Piece, embed_share
 from hetkern.training.han.plan import Plan
 from hetkern.training.labels import choose_labels, validation_scores, validation_sums
@@ -51,8 +51,10 @@ class HANTask(Task):
         paths = plan.metapaths or default_metapaths(graph, self.target)
         if not paths:
             raise ValueError(f"type {self.target!r} has no edges, so it has no meta-paths")
+        options = HANOptions(**plan.options)
         if not plan.fanout:
-            check_step_fits(graph, paths, HANOptions(**plan.options), world)
+            check_step_fits(graph, paths, options, world)
+        check_weights_fit(graph, paths, self.target, options, world)
         self.model = HAN.from_graph(graph, paths, self.target, backend=plan.backend, **plan.options).to(world.device)
         self.classifier: torch.nn.Linear = self.model.classifier  # type: ignore[assignment]
         self.config = {"model": self.model.config, "split": self.labels.split_name, "instances": plan.instances}
