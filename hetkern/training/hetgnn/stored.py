@@ -66,8 +66,9 @@ def embed_graph(
     known = {kind: known_rows(run.nodes, graph, kind) for kind in graph.num_nodes}
     graph = _without_held_out(graph, run, known)
     recipe = ContentRecipe.from_tensors(run.extras, config["adjacent"])
+    walked = any(walks.any() for walks in recipe.walks.values())  # not where the training graph had no edges
     recipe.walks = {kind: pad(walks, (0, 0, 0, 1))[known[kind]] for kind, walks in recipe.walks.items()}
-    if not any(walks.any() for walks in recipe.walks.values()):
+    if walked and not any(walks.any() for walks in recipe.walks.values()):
         raise ValueError("the graph shares no node with the training graph, so the run's walk vectors do not apply")
     with torch.random.fork_rng(devices=[]):
         network = Network(config)

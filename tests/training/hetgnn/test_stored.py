@@ -73,6 +73,22 @@ def test_a_graph_may_lack_a_type(graph, run):
     assert list(found.embeddings) == list(counts) and not found.type_weights["paper"][:, 1].any()
 
 
+@pytest.mark.parametrize("edges", [{}, {("paper", "cites", "paper"): [[], []]}])
+def test_a_run_without_edges_applies_to_old_and_new_nodes(tmp_path, edges):
+    x, y = torch.randn(50, 3), torch.arange(50) % 2
+    HeteroGraph({"paper": 40}, edges, {"paper": x[:40]}, {"paper": y[:40]}).save(tmp_path / "old.npz")
+    more = HeteroGraph({"paper": 50}, edges, {"paper": x})
+    more.save(tmp_path / "more.npz")
+    options = "--loss labels --dim 8 --epochs 2 --device cpu"
+    run_command("train", "hetgnn", tmp_path / "old.npz", "--out", tmp_path / "run", *options.split())
+    out, _ = run_command("predict", tmp_path / "run", tmp_path / "more.npz", "--out", tmp_path / "classes.csv")
+    assert "wrote 50 predictions" in out
+    run = load_run(tmp_path / "run")
+    assert_near(embed_graph(run, more).embeddings["paper"][:40], run.embeddings["paper"], 1e-5)
+    linked = dataclasses.replace(more, edges={relation: [[0], [45]] for relation in edges})
+    assert embed_graph(run, linked).embeddings["paper"].isfinite().all()
+
+
 @pytest.mark.parametrize(
     ("other", "message"),
     [
