@@ -16,6 +16,8 @@ from typing import IO, Any, BinaryIO, TypeVar
 
 import numpy as np
 
+from hetkern.graph.memory import host_capacity
+
 T = TypeVar("T")
 
 # Twice the largest type of MAG240M, the largest public heterogeneous graph.
@@ -32,8 +34,11 @@ _DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOF
 
 
 def check_bytes(what: str, size: int) -> None:
-    """Refuses to allocate more than `MAX_BYTES`, or than the machine has."""
-    limit = min(MAX_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    """Refuses to allocate more than `MAX_BYTES`, or than the machine or its container has.
+
+    Sizes are estimates, so memory that is in use does not count against them.
+    """
+    limit = min(MAX_BYTES, host_capacity())
     if size > limit:
         raise MemoryError(f"{what} would take {size / 2**30:,.1f} GiB, over the limit of {limit / 2**30:,.1f} GiB")
 

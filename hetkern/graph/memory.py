@@ -27,7 +27,12 @@ def available_bytes(device: torch.device) -> int:
         allocated = torch.cuda.memory_allocated(device)
         allowed = int(total * torch.cuda.get_per_process_memory_fraction(device.index))
         return max(0, min(free + torch.cuda.memory_reserved(device), allowed) - allocated)
-    return max(0, min(_host_headrooms(), default=sys.maxsize))
+    return max(0, min((limit - used for limit, used in _host_limits()), default=sys.maxsize))
+
+
+def host_capacity() -> int:
+    """The most that this process could ever hold in host memory, however much of it is in use now."""
+    return min((limit for limit, _ in _host_limits()), default=sys.maxsize)
 
 
 def in_bytes(count: float) -> str:
@@ -42,20 +47,22 @@ def roughly(count: int) -> str:
     return f"{round(count, 2 - len(str(count))):,}"
 
 
-def _host_headrooms() -> Iterator[int]:
-    if (free := _number(_PROC / "meminfo", "MemAvailable:")) is not None:
-        yield 1024 * free
+def _host_limits() -> Iterator[tuple[int, int]]:
+    """The limits of the machine, the process and each container around it, with the bytes of each that are in use."""
+    total, free = (_number(_PROC / "meminfo", label) for label in ("MemTotal:", "MemAvailable:"))
+    if total is not None and free is not None:
+        yield 1024 * total, 1024 * (total - free)
     elif hasattr(os, "sysconf"):
-        yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), 0
     if limit := _number(_PROC / "self/limits", "Max address space"):
-        yield limit - 1024 * (_number(_PROC / "self/status", "VmSize:") or 0)
+        yield limit, 1024 * (_number(_PROC / "self/status", "VmSize:") or 0)
     for controller, group in re.findall(r"^\d+:(|memory):/(.*)$", _text(_PROC / "self/cgroup"), re.MULTILINE):
         limit_file, use_file, prefix = _CGROUP_FILES[controller]
         for folder in (_CGROUPS / controller / part for part in (Path(group), *Path(group).parents)):
             if limit := _number(folder / limit_file):
                 # Cached files count as use, but the kernel drops them before it kills anything.
                 cached = (_number(folder / "memory.stat", prefix + kind) for kind in ("active_file", "inactive_file"))
-                yield limit - (_number(folder / use_file) or 0) + sum(filter(None, cached))
+                yield limit, (_number(folder / use_file) or 0) - sum(filter(None, cached))
 
 
 def _number(file: Path, label: str = "") -> int | None:
