@@ -1,14 +1,9 @@
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 
 import hetkern
 from hetkern import backend
-from tests.support import needs_gpu
+from tests.support import needs_gpu, run_python
 
 GPU = torch.device("cuda", 0)
 
@@ -24,14 +19,6 @@ def broken(monkeypatch):
     forget()
     yield lambda *names: monkeypatch.setattr(backend, "why_unusable", lambda name: "broken" if name in names else None)
     forget()
-
-
-def python(*arguments, **environment):
-    environment = {key: value for key, value in (os.environ | environment).items() if value is not None}
-    root = Path(__file__).parent.parent
-    done = subprocess.run([sys.executable, *arguments], env=environment, cwd=root, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.mark.parametrize(("missing", "chosen"), [((), "triton"), (("triton",), "cuda")])
@@ -68,23 +55,39 @@ adjacency = hetkern.Adjacency.from_edge_index(torch.tensor([[0, 1], [0, 0]]).cud
 h, scores = torch.tensor([[[1.0]], [[3.0]]]).cuda(), torch.zeros(2, 1).cuda()
 print(hetkern.backends()[0], hetkern.attention(adjacency, h, scores, scores[:1]).item())
 """
-    assert python("-c", script, TRITON_CACHE_DIR=str(tmp_path)).split() == ["cuda", "2.0"]
+    assert run_python("-c", script, TRITON_CACHE_DIR=str(tmp_path))[0].split() == ["cuda", "2.0"]
 
 
 def test_importing_needs_only_torch_and_numpy():
     script = "import sys, torch; before = set(sys.modules); from hetkern import *; print(*set(sys.modules) - before)"
-    added = set(python("-c", script).split())
+    added = set(run_python("-c", script)[0].split())
     assert "hetkern.ops.attention" in added
     assert not added & {"triton", "torch._dynamo", "torch_geometric", "pandas", "sklearn", "scipy", "typer", "rich"}
+
+
+def test_help_and_usage_errors_do_not_wait_for_torch():
+    script = "import sys; sys.modules.update(torch=None, numpy=None); from hetkern.cli import main; main()"
+    assert "--heads" in run_python("-c", script, "train", "han", "--help")[0]
+    assert "No such option" in run_python("-c", script, "predict", "--wrong", fails=True)[1]
+
+
+def test_a_name_may_be_first_used_in_compiled_code():
+    script = """
+import torch, hetkern
+adjacency, scores = hetkern.Adjacency.from_edge_index(torch.tensor([[0, 1], [0, 0]]), (2, 1)), torch.zeros(2, 1)
+run = torch.compile(lambda h: hetkern.attention(adjacency, h, scores, scores[:1]), fullgraph=True, backend="eager")
+print(run(torch.tensor([[[1.0]], [[3.0]]])).item())
+"""
+    assert float(run_python("-c", script)[0]) == 2
 
 
 @pytest.mark.skipif("cpu" not in hetkern.backends(), reason="needs the C++ library")
 @pytest.mark.parametrize("capability", ["avx2", "default"])
 def test_narrower_vectors_give_the_same_results(capability):
-    python("-m", "pytest", "-q", "tests/ops/test_attention.py", "-k", "cpu", ATEN_CPU_CAPABILITY=capability)
+    run_python("-m", "pytest", "-q", "tests/ops/test_attention.py", "-k", "cpu", ATEN_CPU_CAPABILITY=capability)
 
 
 @pytest.mark.skipif("triton" not in hetkern.backends(), reason="needs Triton")
 @pytest.mark.parametrize("arch", ["80", "90"])
 def test_every_triton_kernel_compiles_within_the_shared_memory(arch):
-    assert "attention_fwd_kernel" in python("-m", "tests.compile_only", arch, TRITON_INTERPRET=None)
+    assert "attention_fwd_kernel" in run_python("-m", "tests.compile_only", arch, TRITON_INTERPRET=None)[0]

@@ -1,16 +1,13 @@
 import os
 import shutil
-import subprocess
 import sys
 import tarfile
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from hetkern import backend
-
-ROOT = Path(__file__).parent.parent
+from tests.support import ROOT, run_python
 
 
 @pytest.mark.skipif(os.environ.get("HETKERN_STRICT_BUILD") != "1", reason="the native libraries are optional")
@@ -25,17 +22,11 @@ def test_a_wheel_from_the_sdist_trains_without_a_compiler(tmp_path):
     pytest.importorskip("build")
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "build", "runs", "*.egg-info"))
-    environment = {key: value for key, value in os.environ.items() if not key.startswith(("HETKERN", "TRITON"))}
+    environment = {key: None for key in os.environ if key.startswith(("HETKERN", "TRITON"))}
     environment |= {"CC": "false", "CXX": "false", "HETKERN_LIBRARIES": "cpu"}
 
-    def python(*arguments):
-        done = subprocess.run(
-            [sys.executable, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout + done.stderr
-
-    python("-m", "build", "--no-isolation", "--skip-dependency-check", "--outdir", "dist", "source")
+    build = "-m build --no-isolation --skip-dependency-check --outdir dist source"
+    run_python(*build.split(), cwd=tmp_path, **environment)
     with tarfile.open(next(tmp_path.glob("dist/*.tar.gz"))) as sdist:
         packed = {name.partition("/")[2] for name in sdist.getnames()}
     assert {str(path.relative_to(ROOT)) for path in ROOT.glob("csrc/**/*.*")} <= packed
@@ -44,6 +35,6 @@ def test_a_wheel_from_the_sdist_trains_without_a_compiler(tmp_path):
 
     # -S keeps an editable install of the checkout, and with it the native libraries, out of reach.
     environment["PYTHONPATH"] = os.pathsep.join([str(site), *(path for path in sys.path if "-packages" in path)])
-    printed = python("-S", "-m", "hetkern", "train", "han", "--epochs", "2", "--device", "cpu", "--out", "run")
-    assert "plain torch" in printed
+    train = "-S -m hetkern train han --epochs 2 --device cpu --out run"
+    assert "plain torch" in "".join(run_python(*train.split(), cwd=tmp_path, **environment))
     assert (tmp_path / "run/metrics.json").exists()

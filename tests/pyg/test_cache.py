@@ -1,6 +1,4 @@
 import gc
-import subprocess
-import sys
 import warnings
 import weakref
 
@@ -20,7 +18,7 @@ from tests.pyg.support import (
     random_edges,
     random_inputs,
 )
-from tests.support import assert_near, needs_gpu
+from tests.support import assert_near, needs_gpu, run_python
 
 
 @pytest.fixture
@@ -151,7 +149,6 @@ torch.cuda.synchronize()
 
 @needs_gpu
 def test_a_cuda_graph_replays_until_the_edges_change():
-    done = subprocess.run([sys.executable, "-c", CAPTURE], capture_output=True, text=True)
-    assert "replayed" in done.stdout, done.stderr
-    assert done.returncode != 0
-    assert "an edge_index changed" in done.stdout + done.stderr
+    out, err = run_python("-c", CAPTURE, fails=True)
+    assert "replayed" in out, err
+    assert "an edge_index changed" in out + err

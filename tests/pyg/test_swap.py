@@ -1,6 +1,4 @@
 import copy
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -9,7 +7,7 @@ from torch_geometric.data import Batch, HeteroData
 
 import hetkern
 from tests.pyg.support import DEVICE, METADATA, accelerated, assert_as_pyg, fused_only, random_edges, random_inputs
-from tests.support import assert_near
+from tests.support import assert_near, run_python
 
 CYCLE = METADATA[0], [*METADATA[1], ("a", "w", "c")]
 
@@ -113,7 +111,7 @@ def test_inductor(compiled):
 
 
 def test_pyg_is_optional():
-    program = "import sys; sys.modules['torch_geometric'] = None; import hetkern; print('imported'); hetkern.accelerate"
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "imported" in done.stdout
-    assert "pip install torch-geometric" in done.stderr
+    program = "import sys; sys.modules['torch_geometric'] = None; from hetkern import *; print('imported'); "
+    program += "from hetkern import accelerate"
+    out, err = run_python("-c", program, fails=True)
+    assert "imported" in out and "pip install torch-geometric" in err

@@ -1,14 +1,12 @@
 import json
-import os
 import subprocess
-import sys
 
 import pytest
 import torch
 
 from hetkern.training.world import World, choose_device
 from tests.cli.support import run_command
-from tests.support import assert_near
+from tests.support import assert_near, run_python
 from tests.training.launch import LOOPBACK, each_job, free_port, running_ranks
 from tests.training.ranks import results
 
@@ -29,12 +27,10 @@ def test_ranks_equal_one_process_and_a_dead_rank_is_an_error(tmp_path, device, s
 
 def test_the_command_under_torchrun_equals_one_process(tmp_path):
     arguments = ["train", "han", "--epochs", "4", "--dropout", "0", "--device", "cpu", "--out"]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", "2"]
     address = ["--master-addr", "127.0.0.1", "--master-port", free_port()]
-    command = [*torchrun, *address, "-m", "hetkern", *arguments, tmp_path / "two"]
-    done = subprocess.run(command, env=os.environ | LOOPBACK, capture_output=True, text=True, timeout=180)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("saved in") == 1 and "Warning" not in done.stderr
+    out, err = run_python(*torchrun, *address, "-m", "hetkern", *arguments, tmp_path / "two", timeout=180, **LOOPBACK)
+    assert out.count("saved in") == 1 and "Warning" not in err
     run_command(*arguments, tmp_path / "one")
     one, two = (json.loads((tmp_path / name / "metrics.json").read_text()) for name in ("one", "two"))
     for key in "test", "loss", "semantic_weights":
