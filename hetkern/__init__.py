@@ -3,18 +3,17 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hetkern import data, dgl, nn, ops, sampling
-from hetkern.backend import backends
-from hetkern.data import load
-from hetkern.graph.adjacency import Adjacency
-from hetkern.graph.hetero import HeteroGraph
-from hetkern.graph.memory import MetapathTooLargeError
-from hetkern.graph.metapath import Metapath
-from hetkern.ops.attention import attention
-from hetkern.ops.bilstm_mean import bilstm_mean
-
 if TYPE_CHECKING:
+    from hetkern import data, dgl, nn, ops, sampling
     from hetkern import pyg as pyg
+    from hetkern.backend import backends
+    from hetkern.data import load
+    from hetkern.graph.adjacency import Adjacency
+    from hetkern.graph.hetero import HeteroGraph
+    from hetkern.graph.memory import MetapathTooLargeError
+    from hetkern.graph.metapath import Metapath
+    from hetkern.ops.attention import attention
+    from hetkern.ops.bilstm_mean import bilstm_mean
     from hetkern.prediction import embed as embed
     from hetkern.prediction import explain as explain
     from hetkern.prediction import predict as predict
@@ -37,19 +36,33 @@ __all__ = [
     "sampling",
 ]
 
-# PyG is optional, and both it and pandas are slow to import.
-_ON_FIRST_USE = {
-    "pyg": "pyg",
+# Names are imported on first use: PyG is optional, and the command's help should not wait for torch.
+_MODULES = ("data", "dgl", "nn", "ops", "pyg", "sampling")
+_HOMES = {
+    "Adjacency": "graph.adjacency",
+    "HeteroGraph": "graph.hetero",
+    "Metapath": "graph.metapath",
+    "MetapathTooLargeError": "graph.memory",
     "accelerate": "pyg",
-    "predict": "prediction",
+    "attention": "ops.attention",
+    "backends": "backend",
+    "bilstm_mean": "ops.bilstm_mean",
     "embed": "prediction",
     "explain": "prediction",
+    "load": "data",
     "load_run": "training.run",
+    "predict": "prediction",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _ON_FIRST_USE:
+    if name in _MODULES:
+        return importlib.import_module(f"hetkern.{name}")
+    if name not in _HOMES:
         raise AttributeError(f"module 'hetkern' has no attribute {name!r}")
-    module = importlib.import_module(f"hetkern.{_ON_FIRST_USE[name]}")
-    return module if name == "pyg" else getattr(module, name)
+    globals()[name] = getattr(importlib.import_module(f"hetkern.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
