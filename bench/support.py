@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from hetkern.training.capture import Captured
 from hetkern.training.world import World, choose_device
 
 DEVICE = torch.device(os.environ.get("HETKERN_BENCH_DEVICE", "cuda" if torch.cuda.is_available() else "cpu"))
@@ -29,3 +30,10 @@ def training_step(loss, optimiser):
         optimiser.step()
 
     return step
+
+
+def replayed(step):
+    captured = Captured(step, DEVICE)
+    for _ in range(captured.warmup + 1):
+        captured()
+    return captured

@@ -10,13 +10,12 @@ import torch
 
 import hetkern
 from bench.conftest import LINES
-from bench.support import DEVICE, ON_GPU, WORLD, data_path, needs_gpu, training_step
+from bench.support import DEVICE, ON_GPU, WORLD, data_path, needs_gpu, replayed, training_step
 from bench.workloads import HAN_PATHS, SCALE
 from hetkern.benchmark.timing import wall_ms
 from hetkern.data import synthetic
 from hetkern.nn import pyg_form
 from hetkern.training.adam import Adam
-from hetkern.training.capture import Captured
 from hetkern.training.han import Plan, han_task
 
 PATHS = HAN_PATHS | {
@@ -41,13 +40,6 @@ def graph_of(name):
 
 def task_of(name, **options):
     return han_task(graph_of(name), WORLD, Plan(PATHS[name], options=options))
-
-
-def replayed(step):
-    captured = Captured(step, DEVICE)
-    for _ in range(captured.warmup + 1):
-        captured()
-    return captured
 
 
 def trainer_step(task):

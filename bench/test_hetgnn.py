@@ -8,7 +8,7 @@ import torch
 
 import hetkern
 from bench.conftest import LINES
-from bench.support import ON_GPU, WORLD, data_path, training_step
+from bench.support import ON_GPU, WORLD, data_path, replayed, training_step
 from hetkern.cli.train_hetgnn import DEFAULT_EPOCHS
 from hetkern.content import deepwalk
 from hetkern.data import synthetic
@@ -71,7 +71,10 @@ def test_training_step(race, name):
         ours["hetkern, no CUDA graph"] = lambda: step(batch)
         captured(batch)
     plain = {"nn.LSTM": plain_step(task, True), "nn.LSTM, padding not masked": plain_step(task, False)}
-    race(ours | plain, dict.fromkeys(plain, target))
+    faster = dict.fromkeys(plain, target)
+    if ON_GPU:
+        plain["the same, CUDA graph"], faster["the same, CUDA graph"] = replayed(plain_step(task, False)), 1
+    race(ours | plain, faster)
 
 
 def test_deepwalk_and_inference_on_the_academic_graph(race):

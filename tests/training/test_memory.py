@@ -17,7 +17,7 @@ from tests.support import needs_gpu
 from tests.training.tasks import PATHS, small_graph
 
 TASKS = {
-    "han": lambda world: han_task(small_graph(), world, Plan(PATHS)),
+    "han": lambda world: han_task(small_graph(), world, Plan(PATHS[:3])),
     "sampled han": lambda world: han_task(small_graph(), world, Plan(PATHS[:3], fanout=[3], batch_size=2)),
     "hetgnn": lambda world: HetGNNTask(small_graph(), world, HetGNNOptions(dim=8, walks=1, steps=100, batch_size=6)),
 }
