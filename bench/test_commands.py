@@ -46,8 +46,8 @@ def test_import(benchmark):
     LINES.append(f"import after torch's: {seconds:.2f} s  target 0.2 s: {'met' if seconds < 0.2 else 'MISSED'}")
 
 
-@pytest.mark.parametrize("name", ["hgb-imdb", "hgb-aminer", "hetgnn-academic"])
-def test_reading_a_folder(race, name):
+@pytest.mark.parametrize("name", ["hgb-imdb/IMDB.zip", "hgb-aminer/AMiner.zip", "hetgnn-academic"])
+def test_reading_a_published_format(race, name):
     race({"hetkern.load": partial(hetkern.load, data_path(name))}, device=HOST)
 
 
