@@ -6,8 +6,8 @@ from torch.nn import functional
 
 
 def classifier_loss(z: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, mean: bool) -> tuple[Tensor]:
-    if _may_read(z):
-        rows = _labelled(labels).nonzero().flatten()
+    if _may_read(z) and not (labelled := _labelled(labels)).all():
+        rows = labelled.nonzero().flatten()
         z, labels = z.index_select(0, rows), labels[rows]
     dtype = torch.promote_types(z.dtype, torch.float32)
     return (logits_loss(functional.linear(z.to(dtype), weight.to(dtype), bias.to(dtype)), labels, mean),)
