@@ -13,6 +13,7 @@ from bench.workloads import HAN_PATHS
 pyg = pytest.importorskip("torch_geometric.nn")
 
 CLASSES = 4
+NO_SLOWER = {"PyG": 1, "PyG compiled": 1}
 
 
 class HAN(torch.nn.Module):
@@ -24,6 +25,13 @@ class HAN(torch.nn.Module):
 
     def forward(self, x, edges):
         return self.classifier(torch.cat([z for z in self.conv(x, edges).values() if z is not None]))
+
+
+class OneTypeHAN(HAN):
+    """Its loss ignores all node types but one."""
+
+    def forward(self, x, edges):
+        return self.classifier(self.conv(x, edges)["type0"])
 
 
 class GAT(torch.nn.Module):
@@ -53,13 +61,17 @@ def step_of(model, batches):
     return step
 
 
-def contenders(kind, batches, compiled=False):
+def contenders(kind, batches, compiled=True):
     model = kind(*batches[0]).to(DEVICE)
     models = {"accelerate": hetkern.accelerate(copy.deepcopy(model)), "PyG": model}
     if compiled:
         torch.compiler.reset()
         models["PyG compiled"] = torch.compile(copy.deepcopy(model), dynamic=len(batches) > 1)
-    return {name: step_of(model, batches) for name, model in models.items()}
+    steps = {name: step_of(model, batches) for name, model in models.items()}
+    for name, step in steps.items():  # no capture and no second compilation may fall into the race
+        for _ in range(8 if name == "accelerate" else len(batches) - 1):
+            step()
+    return steps
 
 
 def real_graph(name):
@@ -83,21 +95,22 @@ def homogeneous(x, edges):
 
 @pytest.mark.parametrize("name, target", [("acm", 10 if ON_GPU else 30), ("dblp", 20 if ON_GPU else 30)])
 def test_han_step(race, name, target):
-    timings = race(contenders(HAN, [real_graph(name)], compiled=True), faster={"PyG": target, "PyG compiled": 1})
+    timings = race(contenders(HAN, [real_graph(name)]), faster=NO_SLOWER | {"PyG": target})
     assert timings["PyG"] is None or 20 * timings["accelerate"].peak_mib <= timings["PyG"].peak_mib
 
 
 def test_han_step_on_imdb(race):
-    race(contenders(HAN, [real_graph("imdb")]), faster={"PyG": 1})
+    race(contenders(HAN, [real_graph("imdb")]), faster=NO_SLOWER)
 
 
 def test_gat_step_on_acm(race):
-    race(contenders(GAT, [homogeneous(*real_graph("acm"))]), faster={"PyG": 1})
+    race(contenders(GAT, [homogeneous(*real_graph("acm"))]), faster=NO_SLOWER)
 
 
 @pytest.mark.parametrize("types", [1, 4, 20])
 def test_60_tiny_relations(race, types):
-    race(contenders(HAN, [random_graph(types, 60, 50, 200)]), faster={"PyG": 2})
+    """Compiling PyG's 60 copies of its layer takes minutes."""
+    race(contenders(HAN, [random_graph(types, 60, 50, 200)], compiled=False), faster={"PyG": 2})
 
 
 SIZES = {"tiny": (30, 100), "sampled": (10_000, 50_000)}
@@ -106,16 +119,15 @@ SIZES = {"tiny": (30, 100), "sampled": (10_000, 50_000)}
 def batches_of(kind, size, count):
     nodes, edges = SIZES[size]
     graphs = [random_graph(2, 3, nodes + 3 * number, edges + 11 * number) for number in range(count)]
-    return graphs if kind is HAN else [homogeneous(*graph) for graph in graphs]
+    return [homogeneous(*graph) for graph in graphs] if kind is GAT else graphs
 
 
-@pytest.mark.parametrize("kind", [HAN, GAT])
+@pytest.mark.parametrize("kind", [HAN, OneTypeHAN, GAT])
 def test_tiny_graph(race, kind):
-    race(contenders(kind, batches_of(kind, "tiny", 1), compiled=kind is HAN), faster={"PyG": 1})
+    race(contenders(kind, batches_of(kind, "tiny", 1)), faster=NO_SLOWER)
 
 
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("kind", [HAN, GAT])
 def test_new_graph_at_every_step(race, kind, size):
-    compiled = kind is HAN and size == "sampled"
-    race(contenders(kind, batches_of(kind, size, 8), compiled), faster={"PyG": 1})
+    race(contenders(kind, batches_of(kind, size, 8)), faster=NO_SLOWER)

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -19,7 +20,7 @@ _TURNS = 5
 class Timing:
     wall_ms: float  # the median of synchronised calls
     device_ms: float | None  # the GPU's busy time in one call
-    peak_mib: float  # torch's allocations, above what was held before the call
+    peak_mib: float  # torch's allocations, above what was held before the call, plus its CUDA graphs' memory
 
 
 def race(
@@ -77,8 +78,14 @@ def peak_mib(call: Call, device: torch.device) -> float:
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
-        call()
-        return (torch.cuda.max_memory_allocated(device) - before) / 2**20
+        plain = torch.cuda.CUDAGraph.replay
+        with mock.patch.object(torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=plain) as replays:
+            call()
+        pools = {replay.args[0].pool() for replay in replays.call_args_list}
+        segments = torch.cuda.memory_snapshot() if pools else []
+        pooled = sum(segment["total_size"] for segment in segments if segment["segment_pool_id"] in pools)
+        replays.reset_mock()
+        return (torch.cuda.max_memory_allocated(device) - before + pooled) / 2**20
     events = _events(call, 1, activities=[ProfilerActivity.CPU], profile_memory=True)
     changes = sorted((event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]")
     return max(itertools.accumulate((size for _, size in changes), initial=0)) / 2**20

@@ -1,10 +1,25 @@
 """A cache of things on a device that never frees what a CUDA graph may still read."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
+
+_keeper: ContextVar[list[Any] | None] = ContextVar("keeper", default=None)
+
+
+@contextmanager
+def kept_by_caller() -> Iterator[list[Any]]:
+    """Lists the values that a capture asks for, to be kept for as long as its graph rather than for good."""
+    values: list[Any] = []
+    token = _keeper.set(values)
+    try:
+        yield values
+    finally:
+        _keeper.reset(token)
 
 
 class CaptureCache:
@@ -23,6 +38,9 @@ class CaptureCache:
             with torch.inference_mode(False):
                 value = make()
         capturing = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        if capturing and (keeper := _keeper.get()) is not None:
+            keeper.append(value)
+            capturing = False
         (self._captured if capturing else self._recent)[key] = value
         if len(self._recent) > self.limit:
             self._recent.popitem(last=False)

@@ -7,7 +7,7 @@ from hetkern.ops.fused import dense_backend, run
 from hetkern.ops.paths import Wiring
 from hetkern.ops.plain import path_scores as plain
 
-_WIDEST_ROW = 2048  # a kernel holds whole rows in registers
+WIDEST_ROW = 2048  # a kernel holds whole rows in registers
 
 
 def path_scores(
@@ -31,6 +31,6 @@ def path_scores(
     for source, destination, count in zip(*wiring[1:], strict=True):
         if not (0 <= source < len(sizes) and 0 <= destination < len(sizes) and 0 <= count <= sizes[destination]):
             raise IndexError(f"a path reads table {source} and {count} rows of table {destination}, of sizes {sizes}")
-    name = dense_backend(backend, h, suits=h.shape[1] * h.shape[2] <= _WIDEST_ROW, has_cpp=True)
+    name = dense_backend(backend, h, suits=h.shape[1] * h.shape[2] <= WIDEST_ROW, has_cpp=True)
     h, s_src, s_dst = run("path_scores", name, plain.path_scores, (h.contiguous(), att_src, att_dst), wiring)
     return h, s_src, s_dst

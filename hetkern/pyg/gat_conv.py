@@ -11,14 +11,15 @@ from torch_geometric.utils.loop import compute_loop_attr
 
 from hetkern.graph.adjacency import Adjacency
 from hetkern.ops.attention import attention
-from hetkern.ops.path_scores import path_scores
+from hetkern.ops.fused import dense_backend
+from hetkern.ops.path_scores import WIDEST_ROW, path_scores
 from hetkern.ops.paths import Wiring
+from hetkern.ops.scoring import draw_seed
 from hetkern.pyg.cache import adjacencies_of
 from hetkern.pyg.conversion import Request
 from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_plain_linear
-
-# Up to this many projected features, a few torch ops take the GPU less time to launch than the fused scores do.
-_FEW_FEATURES = 1 << 22
+from hetkern.pyg.levels import NodeLevel
+from hetkern.pyg.step import run_step
 
 
 class GATConv(FusedLayer, torch_geometric.nn.GATConv):
@@ -49,7 +50,7 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
             return super().forward(x, as_pyg_takes(edge_index), edge_attr, size, return_attention_weights)
 
         residual = None if self.res is None or x_dst is None else self.res(x_dst)
-        h, s_src, s_dst = self._project(x_src, x_dst, counts[1])
+        h, wiring = self._project(x_src, x_dst, counts)
         loops = min(counts) if self.add_self_loops else None
         flipped = self.flow != "source_to_target"
         request = Request(counts[:1], counts[1:], (1,), "edge_index", flipped, loops, ordered=by_edge)
@@ -57,11 +58,17 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
         if by_edge:
             edge_index, edge_score = self._edge_terms(edge_index, edge_attr if has_edge_features else None, counts)
         (adjacency,) = adjacencies_of([graph], request, x_src.device, edge_index.shape[1:] if by_edge else ())
-        arguments = adjacency, h, s_src, s_dst, self.negative_slope, self.dropout if self.training else 0.0
+        slope, dropout = self.negative_slope, self.dropout if self.training else 0.0
+        backend = dense_backend(None, h, suits=h.shape[1] <= WIDEST_ROW, has_cpp=True)
+        if wiring is not None and not by_edge and backend != "torch":
+            step = NodeLevel(adjacency.layout, wiring, slope, dropout, backend)
+            seed = draw_seed(h.device) if dropout else None
+            return self._finish(run_step(step, seed, (h, self.att_src, self.att_dst))[0], residual)
+        arguments = adjacency, *self._scores(h, wiring, counts[1]), slope, dropout
         if not return_attention_weights:
-            return self._finish(attention(*arguments, edge_score=edge_score), residual)
+            return self._finish(attention(*arguments, edge_score=edge_score).flatten(1), residual)
         out, alpha = attention(*arguments, edge_score=edge_score, return_weights=True)
-        return self._finish(out, residual), (edge_index, alpha.to(self.att_src.dtype))
+        return self._finish(out.flatten(1), residual), (edge_index, alpha.to(self.att_src.dtype))
 
     def _node_counts(self, x_src: Any, x_dst: Any, edge_index: Any, size: Any) -> tuple[int, int] | None:
         """(sources, destinations), or None where PyG must run the call or refuse it."""
@@ -74,21 +81,24 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
             return x_src.shape[0], edge_index.shape[0]
         return x_src.shape[0], (x_src if x_dst is None else x_dst).shape[0]
 
-    def _project(self, x_src: Tensor, x_dst: Tensor | None, num_dst: int) -> tuple[Tensor, Tensor, Tensor]:
+    def _project(self, x_src: Tensor, x_dst: Tensor | None, counts: tuple[int, int]) -> tuple[Tensor, Wiring | None]:
+        """The sources' projection, then the destinations' if that is another. Without any, there is no wiring."""
+        lin = self.lin
+        lin_src, lin_dst = (self.lin_src, self.lin_dst) if lin is None else (lin, lin)
+        h = lin_src(x_src)
+        if x_dst is None:
+            return h, None
+        if x_dst is x_src and lin_dst is lin_src:
+            return h, Wiring(counts[:1], (0,), (0,), counts[1:])
+        return torch.cat([h, lin_dst(x_dst)]), Wiring(counts, (0,), (1,), counts[1:])
+
+    def _scores(self, h: Tensor, wiring: Wiring | None, num_dst: int) -> tuple[Tensor, Tensor, Tensor]:
         """The sources' messages, and both sides' scores."""
-        lin_src, lin_dst = (self.lin_src, self.lin_dst) if self.lin is None else (self.lin, self.lin)
-        shape = -1, self.heads, self.out_channels
-        h, num_src = lin_src(x_src).view(shape), x_src.shape[0]
-        h_dst = None if x_dst is None else h if x_dst is x_src and lin_dst is lin_src else lin_dst(x_dst).view(shape)
-        if h_dst is None:
-            s_src = (h * self.att_src).sum(2)
-            return h, s_src, s_src.new_zeros(num_dst, self.heads)
-        if h.is_cuda and not torch.compiler.is_compiling() and max(h.numel(), h_dst.numel()) <= _FEW_FEATURES:
-            return h, (h * self.att_src).sum(2), (h_dst * self.att_dst).sum(2)
-        if h_dst is h:
-            return path_scores(h, self.att_src, self.att_dst, Wiring((num_src,), (0,), (0,), (num_dst,)))
-        wiring = Wiring((num_src, num_dst), (0,), (1,), (num_dst,))
-        return path_scores(torch.cat([h, h_dst]), self.att_src, self.att_dst, wiring)
+        h = h.unflatten(1, (self.heads, self.out_channels))
+        if wiring is not None:
+            return path_scores(h, self.att_src, self.att_dst, wiring)
+        s_src = (h * self.att_src).sum(2)
+        return h, s_src, s_src.new_zeros(num_dst, self.heads)
 
     def _edge_terms(
         self, graph: Any, edge_attr: Tensor | None, counts: tuple[int, int]
@@ -114,7 +124,7 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
 
     def _finish(self, out: Tensor, residual: Tensor | None) -> Tensor:
         out = out.to(self.att_src.dtype)
-        out = out.flatten(1) if self.concat else out.mean(1)
+        out = out if self.concat else out.unflatten(1, (self.heads, self.out_channels)).mean(1)
         out = out if residual is None else out + residual
         if self.bias is not None:
             return out + self.bias

@@ -1,20 +1,16 @@
 """Some relations of a HANConv, run as one block-diagonal graph."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
-from hetkern.graph.adjacency import Adjacency
 from hetkern.graph.hetero import Relation
-from hetkern.ops.attention import Attention
-from hetkern.ops.path_scores import path_scores
 from hetkern.ops.paths import Group, Wiring
 from hetkern.ops.plain.semantic_attention import Scorer
-from hetkern.ops.scoring import draw_seed
 from hetkern.ops.semantic_attention import semantic_attention
-from hetkern.pyg.replay import run_replayed
+from hetkern.pyg.conversion import Request
 
 
 class Block(NamedTuple):
@@ -39,37 +35,44 @@ class Block(NamedTuple):
         groups = [Group(len(own), counts[kind]) for kind, own in incoming.items()]
         return Block(tuple(relations), tuple(incoming), tuple(tables), wiring, tuple(groups))
 
-    def feeds(self) -> list[set[int]]:
-        """Which of `kinds` depend on each table, then on each source vector, then on each destination vector."""
-        by_table: dict[str, set[int]] = {table: set() for table in self.tables}
-        by_relation = [{self.kinds.index(dst)} for _, _, dst in self.relations]
-        for (src, _, dst), fed in zip(self.relations, by_relation, strict=True):
-            by_table[src] |= fed
-            by_table[dst] |= fed
-        return [*by_table.values(), *by_relation, *by_relation]
-
     def combine(self, messages: Tensor, weight: Tensor, bias: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
         """Semantic attention: the types' embeddings, stacked, and the relations' weights, both in q's dtype."""
         scorer = Scorer(weight, bias, q.squeeze(0))
         out, beta = semantic_attention(messages.flatten(1).to(q.dtype), self.groups, scorer, activation="relu")
         return out.to(q.dtype), beta.to(q.dtype)
 
-    def embed(
-        self, adjacency: Adjacency, slope: float, dropout: float, caller: int, inputs: Sequence[Tensor]
-    ) -> Tensor:
-        """The embeddings alone, outside torch.compile, from (h, att_src, att_dst, weight, bias, q)."""
-        step, key = partial(self._embed, adjacency, slope, dropout), (caller, self.wiring, self.groups, slope, dropout)
-        return run_replayed(step, key, adjacency, draw_seed(adjacency.device) if dropout else None, inputs)
 
-    def _embed(
-        self, adjacency: Adjacency, slope: float, dropout: float, seed: Tensor | None, *inputs: Tensor
-    ) -> Tensor:
-        h, att_src, att_dst, *scorer = inputs
-        messages = Attention.apply(adjacency, *path_scores(h, att_src, att_dst, self.wiring), slope, dropout, seed)
-        return self.combine(messages, *scorer)[0]
+def by_destination(relations: Iterable[Relation]) -> dict[str, list[Relation]]:
+    incoming: dict[str, list[Relation]] = {}
+    for relation in relations:
+        incoming.setdefault(relation[2], []).append(relation)
+    return incoming
 
 
-def connected(incoming: Mapping[str, Sequence[Relation]]) -> list[dict[str, Sequence[Relation]]]:
+def request_for(blocks: Sequence[Block], flipped: bool, ordered: bool) -> Request:
+    """For the graphs of the blocks' relations, in that order."""
+    return Request(
+        tuple([block.wiring.sizes[table] for block in blocks for table in block.wiring.sources]),
+        tuple([count for block in blocks for count in block.wiring.num_dst]),
+        tuple([len(block.relations) for block in blocks]),
+        "\n".join(["/".join(relation) for block in blocks for relation in block.relations]),
+        flipped=flipped,
+        ordered=ordered,
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def plan(
+    relations: tuple[Relation, ...], counts: tuple[tuple[str, int], ...], joined: bool, flipped: bool
+) -> tuple[list[Block], Request]:
+    """A block for each destination type, or if `joined` for each set of connected ones, and their request."""
+    incoming = by_destination(relations)
+    parts = _connected(incoming) if joined else [{kind: own} for kind, own in incoming.items()]
+    blocks = [Block.of(part, dict(counts)) for part in parts]
+    return blocks, request_for(blocks, flipped, ordered=False)
+
+
+def _connected(incoming: Mapping[str, Sequence[Relation]]) -> Sequence[Mapping[str, Sequence[Relation]]]:
     """The destination types in parts that share no projection, and so may each have a backward pass of their own."""
     parts: list[set[str]] = []
     for kind, relations in incoming.items():

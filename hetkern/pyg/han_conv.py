@@ -1,5 +1,6 @@
 """PyG's HANConv on the fused kernels."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -12,13 +13,17 @@ from hetkern.graph.adjacency import Adjacency
 from hetkern.graph.hetero import Relation
 from hetkern.ops.attention import attention
 from hetkern.ops.checks import check_tensor
+from hetkern.ops.fused import WIDEST_TILE, dense_backend
 from hetkern.ops.path_scores import path_scores
+from hetkern.ops.scoring import draw_seed
 from hetkern.ops.stacked import stacked
 from hetkern.pyg.cache import Graph, adjacencies_of
-from hetkern.pyg.conversion import Request
 from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_plain_linear
-from hetkern.pyg.han_block import Block, connected
-from hetkern.pyg.joining import Joint
+from hetkern.pyg.han_block import Block, by_destination, plan, request_for
+from hetkern.pyg.joining import Joined
+from hetkern.pyg.levels import BothLevels, NodeLevel
+from hetkern.pyg.replay import replayed
+from hetkern.pyg.step import run_step
 
 # A layer of fewer edges times channels is bound by its launches. A node of a relation counts as four edges.
 _SMALL_LAYER = {"cuda": 1 << 28, "cpu": 1 << 22}
@@ -72,17 +77,15 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
         if unknown := [relation for relation in masks if relation not in graphs]:
             raise ValueError(f"edge_mask_dict names {unknown[0]}, which is not in edge_index_dict")
 
-        shape = self.heads, self.out_channels // self.heads
-        h = {kind: self.proj[kind](x).view(x.shape[0], *shape) for kind, x in x_dict.items()}
-        incoming: dict[str, list[Relation]] = {}
-        for relation in graphs:
-            incoming.setdefault(relation[2], []).append(relation)
+        h = {kind: self.proj[kind](x) for kind, x in x_dict.items()}
         counts = {kind: x.shape[0] for kind, x in x_dict.items()}
         out: dict[str, Tensor | None] = dict.fromkeys(x_dict)
-        is_plain = not (by_edge or return_semantic_attention_weights or torch.compiler.is_compiling())
-        if is_plain and incoming and all(counts[kind] for kind in incoming):
-            return out | self._embed(h, graphs, self._blocks(incoming, counts, edge_index_dict))
+        if graphs and not (by_edge or return_semantic_attention_weights) and all(counts[dst] for _, _, dst in graphs):
+            backend = dense_backend(None, self.q, suits=self.out_channels <= WIDEST_TILE, has_cpp=True)
+            if backend != "torch":
+                return out | self._embed(h, graphs, counts, self._is_small(counts, edge_index_dict), backend)
 
+        incoming = by_destination(graphs)
         blocks = [Block.of({kind: relations}, counts) for kind, relations in incoming.items()]
         betas, alphas = dict(out), {}
         for kind, block, adjacency in zip(incoming, blocks, self._adjacencies(graphs, blocks, by_edge), strict=True):
@@ -115,27 +118,24 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
             graphs[relation] = fusable
         return graphs
 
-    def _blocks(
-        self, incoming: dict[str, list[Relation]], counts: dict[str, int], given: Mapping[Relation, Any]
-    ) -> list[Block]:
-        if len(incoming) > 1:
-            work = sum([_num_edges(graph) + 4 * (counts[src] + counts[dst]) for (src, _, dst), graph in given.items()])
-            if work * self.out_channels > _SMALL_LAYER[self.q.device.type]:
-                return [Block.of({kind: relations}, counts) for kind, relations in incoming.items()]
-        return [Block.of(part, counts) for part in connected(incoming)]
+    def _is_small(self, counts: dict[str, int], given: Mapping[Relation, Any]) -> bool:
+        work = sum([_num_edges(graph) + 4 * (counts[src] + counts[dst]) for (src, _, dst), graph in given.items()])
+        return work * self.out_channels <= _SMALL_LAYER[self.q.device.type]
 
     @torch.compiler.disable
-    def _embed(self, h: dict[str, Tensor], graphs: dict[Relation, Graph], blocks: list[Block]) -> dict[str, Tensor]:
-        """The embeddings of the blocks' types, for an eager call that asks for nothing else."""
-        settings = self.negative_slope, self.dropout if self.training else 0.0, id(self)
-        scorer, out = (self.k_lin.weight, self.k_lin.bias, self.q), {}
-        for block, adjacency in zip(blocks, self._adjacencies(graphs, blocks, by_edge=False), strict=True):
-            if len(block.kinds) == 1:
-                out[block.kinds[0]] = block.embed(adjacency, *settings, (*map(stacked, self._parts(h, block)), *scorer))
-            else:
-                joint = Joint()
-                rows = block.embed(adjacency, *settings, (*joint.stack(self._parts(h, block), block.feeds()), *scorer))
-                out.update(zip(block.kinds, joint.split(rows, [group.nodes for group in block.groups]), strict=True))
+    def _embed(
+        self, h: dict[str, Tensor], graphs: dict[Relation, Graph], counts: dict[str, int], joined: bool, backend: str
+    ) -> dict[str, Tensor]:
+        """The destination types' embeddings, for an eager call that asks for nothing else."""
+        blocks, request = plan(tuple(graphs), tuple(counts.items()), joined, self.flow != "source_to_target")
+        k_lin, q, dropout, out = self.k_lin, self.q, self.dropout if self.training else 0.0, {}
+        listed = [graphs[relation] for block in blocks for relation in block.relations]
+        for block, adjacency in zip(blocks, adjacencies_of(listed, request, q.device), strict=True):
+            node_level = NodeLevel(adjacency.layout, block.wiring, self.negative_slope, dropout, backend)
+            inputs = [*itertools.chain(*self._parts(h, block)), k_lin.weight, k_lin.bias, q]
+            seed = draw_seed(q.device) if dropout else None
+            step = replayed(Joined(BothLevels(node_level, block.groups)), self, adjacency, seed, inputs)
+            out.update(zip(block.kinds, run_step(step, seed, inputs), strict=True))
         return out
 
     def _parts(self, h: dict[str, Tensor], block: Block) -> list[list[Tensor]]:
@@ -144,18 +144,10 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
         return [[h[table] for table in block.tables], [lin_src[key] for key in keys], [lin_dst[key] for key in keys]]
 
     def _adjacencies(self, graphs: dict[Relation, Graph], blocks: list[Block], by_edge: bool) -> Sequence[Adjacency]:
-        groups = [block.relations for block in blocks]
-        relations = [relation for group in groups for relation in group]
-        request = Request(
-            [block.wiring.sizes[table] for block in blocks for table in block.wiring.sources],
-            [count for block in blocks for count in block.wiring.num_dst],
-            [len(group) for group in groups],
-            "\n".join(["/".join(relation) for relation in relations]),
-            flipped=self.flow != "source_to_target",
-            ordered=by_edge,
-        )
-        num_edges = [sum([_num_edges(graphs[relation]) for relation in group]) for group in groups] if by_edge else []
-        return adjacencies_of([graphs[relation] for relation in relations], request, self.q.device, num_edges)
+        groups = [[graphs[relation] for relation in block.relations] for block in blocks]
+        num_edges = [sum([_num_edges(graph) for graph in group]) for group in groups] if by_edge else []
+        request = request_for(blocks, self.flow != "source_to_target", ordered=by_edge)
+        return adjacencies_of([graph for group in groups for graph in group], request, self.q.device, num_edges)
 
     def _attend(
         self,
@@ -168,7 +160,7 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
     ) -> tuple[Tensor, dict[Relation, Tensor]]:
         """Node-level attention into one type: [relations * nodes, heads, width], and the weights if asked for."""
         tables, att_src, att_dst = (stacked(parts) for parts in self._parts(h, block))
-        h_src, s_src, s_dst = path_scores(tables, att_src, att_dst, block.wiring)
+        h_src, s_src, s_dst = path_scores(tables.unflatten(1, att_src.shape[1:]), att_src, att_dst, block.wiring)
         arguments = adjacency, h_src, s_src, s_dst, self.negative_slope, self.dropout if self.training else 0.0
         mask = None
         if any(relation in masks for relation in edge_counts):

@@ -1,64 +1,86 @@
-"""Lets several results be computed as one, while an input that feeds only unused results still gets no gradient.
+"""Runs several destination types as one, such that a type which the loss ignores leaves no trace in a gradient."""
 
-An optimiser skips a parameter without a gradient, but decays one whose gradient is zero.
-"""
-
-from collections.abc import Collection, Sequence
-from itertools import accumulate, pairwise
-from typing import Any
+from collections.abc import Sequence
+from itertools import compress
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-
-class Joint:
-    """The two ends of one such computation. The backward pass tells the first which results it came through."""
-
-    def __init__(self) -> None:
-        # It only grows, since a pass for second derivatives starts between the two ends.
-        self._reached: set[int] = set()
-
-    def stack(self, lists: Sequence[Sequence[Tensor]], feeds: Sequence[Collection[int]]) -> tuple[Tensor, ...]:
-        """Concatenates each list. `feeds` names, for every tensor in turn, the results that depend on it."""
-        ends = list(accumulate(map(len, lists), initial=0))
-        return _Stack.apply(self._reached, feeds, ends, *(tensor for tensors in lists for tensor in tensors))
-
-    def split(self, rows: Tensor, counts: Sequence[int]) -> tuple[Tensor, ...]:
-        """The results, as copies that the caller may edit in place."""
-        return _Split.apply(self._reached, counts, rows)
+from hetkern.ops.paths import Wiring
+from hetkern.ops.stacked import stacked
+from hetkern.pyg.levels import BothLevels
+from hetkern.pyg.step import Kept, Tensors, copies
 
 
-class _Stack(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, reached: set[int], feeds: Any, ends: list[int], *tensors: Tensor) -> tuple[Tensor, ...]:
-        lists = [tensors[first:last] for first, last in pairwise(ends)]
-        ctx.reached, ctx.feeds, ctx.counts = reached, feeds, [[x.shape[0] for x in own] for own in lists]
-        return tuple(map(torch.cat, lists))
+class Joined(NamedTuple):
+    """`BothLevels` as a step with a result for each type, and an input for each table and each relation's vectors."""
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        parts = [part for grad, counts in zip(grads, ctx.counts, strict=True) for part in grad.split(counts)]
-        kept = (None if ctx.reached.isdisjoint(fed) else part for part, fed in zip(parts, ctx.feeds, strict=True))
-        return None, None, None, *kept
+    levels: BothLevels
 
+    def forward(self, seed: Tensor | None, inputs: Tensors, train: bool) -> tuple[Tensors, Kept]:
+        stacks = [*map(stacked, self._lists(inputs)), *inputs[-3:]]
+        results, kept = self.levels.forward(seed, stacks, train)
+        if len(self.levels.groups) > 1:  # the caller may edit each in place
+            results = copies(results[0].split_with_sizes(self._counts()))
+        return results, [stacks, *kept]
 
-class _Split(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, reached: set[int], counts: Sequence[int], rows: Tensor) -> tuple[Tensor, ...]:
-        ctx.set_materialize_grads(False)
-        ctx.reached, ctx.counts = reached, counts
-        parts = [rows.new_empty(count, *rows.shape[1:]) for count in counts]
-        torch._foreach_copy_(parts, rows.split(counts))
-        return tuple(parts)
+    def backward(self, seed: Tensor | None, inputs: Tensors, kept: Kept, grads: Tensors) -> Tensors:
+        reached = [grad is not None for grad in grads]
+        if all(reached):
+            levels, stacks, kept, grad = self.levels, kept[0], kept[1:], stacked(grads)
+        else:
+            levels, stacks = self._silenced(reached, inputs)
+            (rows,), kept = levels.forward(seed, stacks, True)
+            zeros = torch.zeros_like(rows).split_with_sizes(self._counts())
+            grad = torch.cat([zero if own is None else own for own, zero in zip(grads, zeros, strict=True)])
+        d_h, d_src, d_dst, *d_scorer = levels.backward(seed, stacks, kept, [grad])
+        d_tables = d_h.split_with_sizes(levels.node_level.wiring.sizes)[: len(self._wiring.sizes)]
+        found = [*d_tables, *d_src.split(1), *d_dst.split(1)]
+        if not all(reached):  # an optimiser skips a parameter without a gradient, but decays one whose gradient is 0
+            found = [x if used else None for x, used in zip(found, self._used(reached), strict=True)]
+        return *found, *d_scorer
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        given = {nth: grad for nth, grad in enumerate(grads) if grad is not None}
-        ctx.reached.update(given)
-        if not given:
-            return None, None, None
-        if len(given) < len(grads):
-            like = next(iter(given.values()))
-            zeros = like.new_zeros(sum(ctx.counts), *like.shape[1:]).split(ctx.counts)
-            given = dict(enumerate(zeros)) | given
-        return None, None, torch.cat(list(given.values()))
+    def twin(self, seed: Tensor | None, reached: Sequence[bool], *inputs: Tensor) -> Tensors:
+        levels, stacks = self._silenced(reached, inputs)
+        return list(compress(levels.twin(seed, [True], *stacks)[0].split(self._counts()), reached))
+
+    @property
+    def _wiring(self) -> Wiring:
+        return self.levels.node_level.wiring
+
+    def _counts(self) -> list[int]:
+        return [group.nodes for group in self.levels.groups]
+
+    def _lists(self, inputs: Tensors) -> Sequence[Tensors]:
+        """The tables, the source vectors and the destination vectors."""
+        tables, relations = len(self._wiring.sizes), len(self._wiring.sources)
+        return inputs[:tables], inputs[tables : tables + relations], inputs[tables + relations : tables + 2 * relations]
+
+    def _used(self, reached: Sequence[bool]) -> list[bool]:
+        """Whether a reached type depends on each table, on each source vector and on each destination vector."""
+        wiring = self._wiring
+        relations = [own for own, group in zip(reached, self.levels.groups, strict=True) for _ in range(group.paths)]
+        tables = {*compress(wiring.sources, relations), *compress(wiring.destinations, relations)}
+        return [*(table in tables for table in range(len(wiring.sizes))), *relations, *relations]
+
+    def _silenced(self, reached: Sequence[bool], inputs: Tensors) -> tuple[BothLevels, Tensors]:
+        """The same computation and its inputs, but the relations into the other types read nothing but zeros.
+
+        A gradient of 0 would not silence them, since 0 * NaN is NaN. They read a second set of tables.
+        """
+        wiring, used = self._wiring, self._used(reached)
+        tables, sources, destinations = self._lists(inputs)
+        is_read, is_heard, _ = self._lists(used)
+        zeros, zero = tables[0].new_zeros(sum(wiring.sizes), tables[0].shape[1]), torch.zeros_like(sources[0])
+        h = torch.cat([*(x if read else x.detach() for x, read in zip(tables, is_read, strict=True)), zeros])
+        atts = [
+            torch.cat([x if heard else zero for x, heard in zip(own, is_heard, strict=True)])
+            for own in (sources, destinations)
+        ]
+        ends = [
+            tuple([table if heard else table + len(tables) for table, heard in zip(own, is_heard, strict=True)])
+            for own in (wiring.sources, wiring.destinations)
+        ]
+        node_level = self.levels.node_level._replace(wiring=Wiring(2 * wiring.sizes, ends[0], ends[1], wiring.num_dst))
+        return self.levels._replace(node_level=node_level), [h, *atts, *inputs[-3:]]

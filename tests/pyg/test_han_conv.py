@@ -4,7 +4,7 @@ import pickle
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import hetkern
@@ -89,6 +89,61 @@ def test_what_the_loss_does_not_reach_has_no_gradient(types_run):
         conv(*inputs)["a"].mul_(2).sum().backward()
     assert theirs.lin_src["c__v__b"].grad is None
     assert_same([p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()])
+
+
+@given(
+    heard=st.sets(st.sampled_from("ab"), min_size=1),
+    spoilt=st.sampled_from(
+        ["a", "b", "c", *(f"lin_{end}.{'__'.join(r)}" for end in ("src", "dst") for r in RELATIONS)]
+    ),
+    value=st.sampled_from([torch.nan, torch.inf]),
+    create_graph=st.booleans(),
+)
+@example(heard={"a"}, spoilt="c", value=torch.nan, create_graph=False)
+@example(heard={"a"}, spoilt="a", value=torch.nan, create_graph=False)
+@example(heard={"a"}, spoilt="lin_src.a__t__b", value=torch.nan, create_graph=True)
+def test_a_type_that_the_loss_ignores_spoils_no_gradient(heard, spoilt, value, create_graph):
+    def gradients(conv):
+        out = conv(x, edges)
+        loss = sum(out[kind].square().sum() for kind in heard)
+        return torch.autograd.grad(loss, list(conv.parameters()), create_graph=create_graph, allow_unused=True)
+
+    torch.manual_seed(0)
+    conv, (x, edges) = layer(), random_inputs({"a": 5, "b": 5, "c": 5})
+    x = {kind: torch.cat([rows, rows[:1]]) for kind, rows in x.items()}
+    edges["a", "t", "b"][0, 0] = edges["c", "v", "b"][0, 0] = 5  # the last nodes have no other edges
+    (x[spoilt] if spoilt in x else conv.get_parameter(spoilt)).data[-1, 0] = value
+    for ours, theirs in zip(gradients(accelerated(conv)), gradients(conv), strict=True):
+        assert (ours is None) == (theirs is None)
+        if theirs is not None and theirs.isfinite().all():
+            assert_near(ours, theirs, 1e-4, 1e-5)
+
+
+def test_each_backward_pass_reaches_only_its_own_types():
+    def gradients(conv):
+        out = conv(*inputs)
+        out["b"].sum().backward(retain_graph=True)
+        return torch.autograd.grad(out["a"].sum(), list(conv.parameters()), allow_unused=True)
+
+    conv, inputs = layer(), random_inputs()
+    assert_same(gradients(accelerated(conv)), gradients(conv))
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_ignoring_a_type_keeps_the_dropout_masks(create_graph):
+    conv = layer(HANConv, dropout=0.5)
+    out, leaves = conv(*random_inputs()), [conv.q, conv.proj["a"].weight, conv.proj["b"].weight]
+    want = torch.autograd.grad(out["a"].sum() + 0 * out["b"].sum(), leaves, retain_graph=True)
+    assert_same(torch.autograd.grad(out["a"].sum(), leaves, create_graph=create_graph), want)
+
+
+def test_a_second_layer_passes_on_what_the_loss_ignores():
+    def gradients(first, second):
+        loss = second(first(x, edges), {r: edges[r] for r in RELATIONS[1:3]})["a"].sum()
+        return torch.autograd.grad(loss, [*first.parameters(), *second.parameters()], allow_unused=True)
+
+    convs, (x, edges) = (layer(), layer(in_channels=8)), random_inputs({"a": 9, "b": 7}, RELATIONS[:4])
+    assert_same(gradients(*map(accelerated, convs)), gradients(*convs))
 
 
 def test_unconnected_types_take_a_backward_pass_each():

@@ -1,10 +1,13 @@
 import copy
+import gc
 
 import pytest
 import torch
 import torch_geometric.nn as pyg
 from torch.utils.checkpoint import checkpoint
 
+from hetkern.benchmark.timing import peak_mib
+from hetkern.kernels import tiles
 from hetkern.pyg import replay
 from tests.pyg.support import METADATA, accelerated, assert_as_pyg, assert_same, random_inputs
 from tests.support import needs_gpu
@@ -33,20 +36,23 @@ def gradients(loss, conv, **options):
     return torch.autograd.grad(loss, list(conv.parameters()), allow_unused=True, **options)
 
 
-def test_training_repeats_the_bits_of_plain_calls(monkeypatch, inputs):
+@pytest.mark.parametrize("heard", ["a", "ab"])
+def test_training_repeats_the_bits_of_plain_calls(monkeypatch, inputs, heard):
     def weights():
         torch.manual_seed(1)
         ours = accelerated(conv)
         optimiser = torch.optim.Adam(ours.parameters(), 0.01, weight_decay=0.1)
         for _ in range(10):
             optimiser.zero_grad()
-            ours(*inputs)["a"].relu_().square().sum().backward()
+            out = ours(*inputs)
+            sum(out[kind].relu_().square().sum() for kind in heard).backward()
             optimiser.step()
+        captured.append(bool(set(replay._live) - before))
         return list(ours.parameters())
 
-    conv, before = layer(dropout=0.5), set(replay._live)
+    conv, before, captured = layer(dropout=0.5), set(replay._live), []
     replayed = weights()
-    assert set(replay._live) - before
+    assert captured[0]
     monkeypatch.setattr(replay, "_LARGEST", 0)
     assert all(map(torch.equal, replayed, weights()))
 
@@ -71,6 +77,20 @@ def test_two_forward_passes_then_several_backward_passes(inputs):
     assert_same(derivatives(warmed(conv, inputs)), derivatives(conv))
 
 
+@pytest.mark.parametrize("recordings", [4, 1])
+def test_losses_on_other_types_in_turn_and_a_nan_in_an_ignored_one(monkeypatch, inputs, recordings):
+    def derivatives(conv, x, losses):
+        out = conv(x, edges)
+        found = [gradients(sum(out[kind].sum() for kind in heard), conv, retain_graph=True) for heard in losses]
+        return [grad for grads in found for grad in grads]
+
+    monkeypatch.setattr(replay, "_KINDS_OF_CALL", recordings)
+    conv, (x, edges) = layer(), inputs
+    ours, spoilt = warmed(conv, inputs), x | {"c": x["c"] * torch.nan}
+    for case in (x, ["a", "ab", "b"] * 2), (spoilt, ["a"]), (x, ["ab"]):
+        assert_same(derivatives(ours, *case), derivatives(conv, *case))
+
+
 def test_checkpointing_and_copying(inputs):
     conv = layer()
     ours, want = warmed(conv, inputs), gradients(conv(*inputs)["a"].sum(), conv)
@@ -87,6 +107,31 @@ def test_a_replay_dies_with_its_graph_but_not_before_the_backward_pass():
     assert_same(gradients(loss, ours), want)
     del loss
     assert not set(replay._live) - before
+
+
+def test_a_replay_dies_with_its_layer(inputs):
+    before = set(replay._live)
+    warmed(layer(), inputs)
+    gc.collect()
+    assert not set(replay._live) - before
+
+
+def test_short_lived_graphs_leave_no_memory_behind(monkeypatch):
+    monkeypatch.setattr(replay, "_BUDGET", sum(other.size for other in replay._live) + 2 * replay._SMALLEST)
+    monkeypatch.setattr(replay, "_reserved", 2 * replay._BUDGET)
+    ours, pinned, reserved = accelerated(layer()), len(tiles._listings._captured), []
+    for count in range(10, 10 + 12 * replay._BUDGET // replay._SMALLEST):
+        inputs = random_inputs(dict.fromkeys("abc", count))
+        for _ in range(replay._PLAIN_CALLS + 1):
+            ours(*inputs)["a"].sum().backward()
+        reserved.append(torch.cuda.memory_reserved())
+    assert max(reserved[len(reserved) // 2 :]) <= max(reserved[: len(reserved) // 2]) + 2**22
+    assert len(tiles._listings._captured) == pinned
+
+
+def test_peak_memory_counts_the_replay(inputs):
+    ours = warmed(layer(), inputs)
+    assert peak_mib(lambda: ours(*inputs), torch.device("cuda")) >= 2
 
 
 def test_many_lasting_graphs_share_a_budget(monkeypatch):

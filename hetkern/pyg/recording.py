@@ -1,0 +1,56 @@
+"""A few kernels as a CUDA graph, captured in the middle of a program that knows nothing of it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hetkern.backend import Replaying
+from hetkern.ops.capture_cache import kept_by_caller
+from hetkern.ops.collector import collector_paused
+from hetkern.pyg.step import Tensors
+
+_ROOM = 1 << 30  # bytes
+
+
+class Recording:
+    """`run(seed, tensors)`, which must not wait for the GPU in its second call, on buffers of its own.
+
+    Unlike `torch.cuda.graph`, this neither waits for the device nor, as a rule, empties the caller's memory cache.
+
+    Attributes:
+        seed, tensors: the buffers.
+        result: what `run` returned. Each replay writes it anew.
+    """
+
+    def __init__(
+        self, run: Callable[[Any, Tensors], Any], seed: Tensor | None, tensors: Tensors, pool: Any = None
+    ) -> None:
+        self.graph, device = torch.cuda.CUDAGraph(), tensors[0].device
+        with torch.cuda.device(device), Replaying():
+            run(seed, tensors)  # compiles, and makes whatever is prepared on first use
+            if torch.cuda.mem_get_info()[0] < _ROOM:  # a capture can neither use nor free what torch has cached
+                torch.cuda.empty_cache()
+            with torch.cuda.stream(_capture_stream(device)), collector_paused(), kept_by_caller() as self._cached:
+                self.graph.capture_begin(pool, capture_error_mode="thread_local")
+                try:
+                    self.seed = None if seed is None else torch.empty_like(seed)
+                    self.tensors = [x.new_empty(x.shape) for x in tensors]
+                    self.result = run(self.seed, self.tensors)
+                finally:
+                    self.graph.capture_end()
+
+    def replay(self, seed: Tensor | None, tensors: Tensors) -> Any:
+        if self.seed is not None and seed is not None:
+            self.seed.copy_(seed)
+        torch._foreach_copy_(self.tensors, list(tensors))
+        self.graph.replay()
+        return self.result
+
+
+@functools.cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """Torch lends the same 32 streams of a priority to everyone, and another thread's work on ours would be lost."""
+    return torch.cuda.Stream(device, priority=-2)
