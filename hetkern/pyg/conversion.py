@@ -17,6 +17,9 @@ from hetkern.pyg.self_loops import with_missing_loops, with_new_loops
 
 T = TypeVar("T")
 
+# Up to this many edges, comparing them with a copy takes less time than setting up their digest.
+_FEW_EDGES = 1 << 16
+
 
 class Request(NamedTuple):
     """What to make of some graphs, each an edge index, a transposed sparse matrix or an adjacency's handle."""
@@ -44,13 +47,19 @@ class Conversion:
         else:
             layouts = self._joined(graphs, self._pack(graphs, lists).split(self._counts, 1) if lists else ())
         self.adjacencies = [Adjacency(layout) for layout in layouts]
+        self._copy = None
         if any(graph.layout == torch.sparse_csr for graph in graphs):
             self._read(self._lists(graphs, as_stored=True))
+        elif self._all_listed and sum(self._counts) <= _FEW_EDGES and not any(graph.is_sparse for graph in graphs):
+            self._copy = torch.cat(list(graphs), 1)
 
     def matches(self, graphs: Sequence[Tensor], capturing: bool) -> bool:
         """Reads the edges once and waits for the answer. A CUDA graph cannot wait, so its replays assert it."""
         if not self._counts:
             return True
+        if self._copy is not None and not capturing:
+            same_sizes = [graph.shape[1] for graph in graphs] == self._counts
+            return same_sizes and torch.equal(torch.cat(list(graphs), 1) if graphs[1:] else graphs[0], self._copy)
         lists = self._lists(graphs, as_stored=True)
         if _lengths(lists) != self._counts:
             return False
