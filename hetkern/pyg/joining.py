@@ -1,5 +1,6 @@
 """Runs several destination types as one, such that a type which the loss ignores leaves no trace in a gradient."""
 
+import math
 from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from torch import Tensor
 from hetkern.ops.paths import Wiring
 from hetkern.ops.stacked import stacked
 from hetkern.pyg.levels import BothLevels
-from hetkern.pyg.step import Kept, Tensors, copies
+from hetkern.pyg.step import Kept, Tensors
 
 
 class Joined(NamedTuple):
@@ -22,24 +23,23 @@ class Joined(NamedTuple):
         stacks = [*map(stacked, self._lists(inputs)), *inputs[-3:]]
         results, kept = self.levels.forward(seed, stacks, train)
         if len(self.levels.groups) > 1:  # the caller may edit each in place
-            results = copies(results[0].split_with_sizes(self._counts()))
+            results = torch.split_with_sizes_copy(results[0], self._counts())
         return results, [stacks, *kept]
 
     def backward(self, seed: Tensor | None, inputs: Tensors, kept: Kept, grads: Tensors) -> Tensors:
         reached = [grad is not None for grad in grads]
         if all(reached):
-            levels, stacks, kept, grad = self.levels, kept[0], kept[1:], stacked(grads)
-        else:
+            return self._unstacked(*self.levels.backward(seed, kept[0], kept[1:], [stacked(grads)]))
+        zeros = next(compress(grads, reached)).new_zeros(max(self._counts()), inputs[0].shape[1])
+        grad = torch.cat([zeros[:rows] if x is None else x for x, rows in zip(grads, self._counts(), strict=True)])
+        # A gradient of 0 adds 0 or NaN to the others. Where finding out takes no wait, it is tried first.
+        found = self.levels.backward(seed, kept[0], kept[1:], [grad]) if grad.is_cpu else ()
+        if not (found and all(math.isfinite(x.sum()) for x in found)):
             levels, stacks = self._silenced(reached, inputs)
-            (rows,), kept = levels.forward(seed, stacks, True)
-            zeros = torch.zeros_like(rows).split_with_sizes(self._counts())
-            grad = torch.cat([zero if own is None else own for own, zero in zip(grads, zeros, strict=True)])
-        d_h, d_src, d_dst, *d_scorer = levels.backward(seed, stacks, kept, [grad])
-        d_tables = d_h.split_with_sizes(levels.node_level.wiring.sizes)[: len(self._wiring.sizes)]
-        found = [*d_tables, *d_src.split(1), *d_dst.split(1)]
-        if not all(reached):  # an optimiser skips a parameter without a gradient, but decays one whose gradient is 0
-            found = [x if used else None for x, used in zip(found, self._used(reached), strict=True)]
-        return *found, *d_scorer
+            found = levels.backward(seed, stacks, levels.forward(seed, stacks, True)[1], [grad])
+            found = found[0][: sum(self._wiring.sizes)], *found[1:]
+        # An optimiser skips a parameter without a gradient, but decays one whose gradient is 0.
+        return [x if used else None for x, used in zip(self._unstacked(*found), self._used(reached), strict=True)]
 
     def twin(self, seed: Tensor | None, reached: Sequence[bool], *inputs: Tensor) -> Tensors:
         levels, stacks = self._silenced(reached, inputs)
@@ -57,17 +57,21 @@ class Joined(NamedTuple):
         tables, relations = len(self._wiring.sizes), len(self._wiring.sources)
         return inputs[:tables], inputs[tables : tables + relations], inputs[tables + relations : tables + 2 * relations]
 
+    def _unstacked(self, d_h: Tensor, d_src: Tensor, d_dst: Tensor, *d_scorer: Tensor) -> Tensors:
+        sizes, ones = self._wiring.sizes, [1] * d_src.shape[0]
+        return *d_h.split_with_sizes(sizes), *d_src.split_with_sizes(ones), *d_dst.split_with_sizes(ones), *d_scorer
+
     def _used(self, reached: Sequence[bool]) -> list[bool]:
-        """Whether a reached type depends on each table, on each source vector and on each destination vector."""
+        """Whether a reached type depends on each input."""
         wiring = self._wiring
         relations = [own for own, group in zip(reached, self.levels.groups, strict=True) for _ in range(group.paths)]
         tables = {*compress(wiring.sources, relations), *compress(wiring.destinations, relations)}
-        return [*(table in tables for table in range(len(wiring.sizes))), *relations, *relations]
+        return [*(table in tables for table in range(len(wiring.sizes))), *relations, *relations, True, True, True]
 
     def _silenced(self, reached: Sequence[bool], inputs: Tensors) -> tuple[BothLevels, Tensors]:
         """The same computation and its inputs, but the relations into the other types read nothing but zeros.
 
-        A gradient of 0 would not silence them, since 0 * NaN is NaN. They read a second set of tables.
+        They do so from a second set of tables, since a reached type may share one with them.
         """
         wiring, used = self._wiring, self._used(reached)
         tables, sources, destinations = self._lists(inputs)

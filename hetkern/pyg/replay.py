@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from hetkern.graph.adjacency import Adjacency
 from hetkern.pyg.recording import Recording
-from hetkern.pyg.step import Kept, Step, Tensors, copies
+from hetkern.pyg.step import Kept, Step, Tensors
 
 _PLAIN_CALLS = 3  # before a capture, which a short-lived graph would not repay
 _KINDS_OF_CALL = 4  # followed for one layer on one adjacency, and again for the results that its losses reach
@@ -101,7 +101,7 @@ class _Replay:
                 return run(None, given)
             self._backward[reached] = Recording(run, None, given, forward.graph.pool())
         found = self._backward[reached].replay(None, given)
-        return _placed(copies(_present(found)), found)
+        return _placed(_copies(_present(found)), found)
 
 
 class _Call:
@@ -113,7 +113,7 @@ class _Call:
     def forward(self, seed: Tensor | None, inputs: Tensors, train: bool) -> tuple[Tensors, Kept]:
         with _lock:
             results, self._turn = self._replay.forward(seed, inputs), self._replay.turn
-            return copies(results), ()
+            return _copies(results), ()
 
     def backward(self, seed: Tensor | None, inputs: Tensors, kept: Kept, grads: Tensors) -> Tensors:
         with _lock:
@@ -123,6 +123,11 @@ class _Call:
 
     def twin(self, seed: Tensor | None, reached: Sequence[bool], *inputs: Tensor) -> Tensors:
         return self._replay.step.twin(seed, reached, *inputs)
+
+
+def _copies(tensors: Tensors) -> Tensors:
+    """Clones, in one launch."""
+    return torch._foreach_mul(tensors, 1)
 
 
 def _present(tensors: Tensors) -> Tensors:

@@ -31,11 +31,6 @@ def run_step(step: Step, seed: Tensor | None, inputs: Tensors) -> Tensors:
     return _Run.apply(step, seed, *inputs) if torch.is_grad_enabled() else step.forward(seed, inputs, False)[0]
 
 
-def copies(tensors: Tensors) -> Tensors:
-    """Clones, in one launch."""
-    return torch._foreach_mul(tensors, 1)
-
-
 class _Run(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, step: Step, seed: Tensor | None, *inputs: Tensor) -> tuple[Tensor, ...]:
