@@ -1,6 +1,6 @@
 """Autograd for the dense ops around attention.
 
-Each op X has a differentiable twin `X(*tensors, *settings)` in plain torch, and in Triton (some in C++ too)
+Each op X has a differentiable twin `X(*tensors, *settings)` in plain torch, and in Triton and for the CPU
 
     X_fwd(*tensors, *settings) -> (outputs, kept)
     X_bwd(grads, kept, needed, *tensors, *settings) -> a gradient or None for each of the tensors
@@ -19,11 +19,11 @@ from hetkern.ops.recompute import recomputed_gradients
 WIDEST_TILE = 256  # the widest embeddings that a kernel multiplies on chip
 
 
-def dense_backend(backend: str | None, like: Tensor, suits: bool = True, has_cpp: bool = False) -> str:
-    """A dense op's backend: "triton" where that `suits` the shapes, "cpu" in float32 if it `has_cpp`, or "torch"."""
+def dense_backend(backend: str | None, like: Tensor, suits: bool = True, has_cpu: bool = False) -> str:
+    """A dense op's backend: "triton" where that `suits` the shapes, "cpu" in float32 if it `has_cpu`, or "torch"."""
     if torch.compiler.is_compiling():
         return "torch"
-    if has_cpp and like.is_cpu and like.dtype == torch.float32 and like.numel() and backend in (None, "cpu"):
+    if has_cpu and like.is_cpu and like.dtype == torch.float32 and like.numel() and backend in (None, "cpu"):
         return choose(backend, like.device)
     if backend not in (None, "triton"):
         why_unusable(backend)  # refuses an unknown name

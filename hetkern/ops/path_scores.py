@@ -31,6 +31,6 @@ def path_scores(
     for source, destination, count in zip(*wiring[1:], strict=True):
         if not (0 <= source < len(sizes) and 0 <= destination < len(sizes) and 0 <= count <= sizes[destination]):
             raise IndexError(f"a path reads table {source} and {count} rows of table {destination}, of sizes {sizes}")
-    name = dense_backend(backend, h, suits=h.shape[1] * h.shape[2] <= WIDEST_ROW, has_cpp=True)
+    name = dense_backend(backend, h, suits=h.shape[1] * h.shape[2] <= WIDEST_ROW, has_cpu=True)
     h, s_src, s_dst = run("path_scores", name, plain.path_scores, (h.contiguous(), att_src, att_dst), wiring)
     return h, s_src, s_dst

@@ -35,11 +35,11 @@ def project(
     if isinstance(x, SparseFeatures):
         if torch.compiler.is_compiling():
             return plain.sum_bags(x, weight, bias, mask, by_node=True).to(dtype)
-        name = dense_backend(backend, weight, has_cpp=True)
+        name = dense_backend(backend, weight, has_cpu=True)
         return _SumBags.apply(x, weight, bias, mask, True, name).to(dtype)
     suits = backend == "triton" or dropout > 0  # with no mask to fuse, cuBLAS is as fast
-    has_cpp = dropout > 0 and dtype == torch.float32
-    name = dense_backend(backend, x, suits, has_cpp) if weight.numel() else "torch"
+    has_cpu = dropout > 0 and dtype == torch.float32
+    name = dense_backend(backend, x, suits, has_cpu) if weight.numel() else "torch"
     return run("project", name, plain.project, (x, weight, bias), mask, dtype)[0]
 
 

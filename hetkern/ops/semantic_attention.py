@@ -52,6 +52,6 @@ def semantic_attention(
         check_tensor("scorer.bias", scorer.bias, (scorer.weight.shape[0],), device)
         check_tensor("scorer.query", scorer.query, (scorer.weight.shape[0],), device)
         tensors = (messages.contiguous(), bias, None, *scorer)
-    name = dense_backend(backend, messages, suits=width <= WIDEST_TILE, has_cpp=True)
+    name = dense_backend(backend, messages, suits=width <= WIDEST_TILE, has_cpu=True)
     out, beta = run("semantic_attention", name, plain.semantic_attention, tensors, tuple(groups), activation)
     return out, beta

@@ -59,7 +59,7 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
             edge_index, edge_score = self._edge_terms(edge_index, edge_attr if has_edge_features else None, counts)
         (adjacency,) = adjacencies_of([graph], request, x_src.device, edge_index.shape[1:] if by_edge else ())
         slope, dropout = self.negative_slope, self.dropout if self.training else 0.0
-        backend = dense_backend(None, h, suits=h.shape[1] <= WIDEST_ROW, has_cpp=True)
+        backend = dense_backend(None, h, suits=h.shape[1] <= WIDEST_ROW, has_cpu=True)
         if wiring is not None and not by_edge and backend != "torch":
             step = NodeLevel(adjacency.layout, wiring, slope, dropout, backend)
             seed = draw_seed(h.device) if dropout else None

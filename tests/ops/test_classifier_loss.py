@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from hetkern.ops.classifier_loss import classifier_loss
 from tests.ops.dense_cases import BACKENDS, assert_matches, each_backend, leaves
-from tests.support import device_of, needs_gpu
+from tests.support import device_of, usable
 
 
 def check(backend, labels, width, classes, mean=True, scale=1.0, dtype=torch.float32, order=1):
@@ -53,9 +53,9 @@ def test_any_labels_or_none(labels, mean, backend):
     check(backend, torch.tensor(labels, dtype=torch.int64), 8, 4, mean)
 
 
-@needs_gpu
-def test_many_nodes():
-    check("triton", torch.randint(-1, 349, (50_000,)), 64, 349, mean=False)
+@pytest.mark.parametrize("backend", usable("cpu", *["triton"] * torch.cuda.is_available()))
+def test_many_nodes(backend):
+    check(backend, torch.randint(-1, 349, (5000 if backend == "cpu" else 50_000,)), 64, 349, mean=False)
 
 
 @each_backend

@@ -18,11 +18,10 @@ def logits_loss(logits: Tensor, labels: Tensor, mean: bool) -> Tensor:
     labelled, classes = _labelled(labels), logits.shape[1]
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     if labels.dim() == 1:
-        wrong = labels >= classes
-        if _may_read(logits) and wrong.any():
-            raise IndexError(f"a class in labels is out of range: got {labels.max()} for {classes} classes")
+        if _may_read(logits):
+            check_classes(labels, classes)
         losses = functional.cross_entropy(logits, labels.clamp(0, classes - 1), reduction="none")
-        losses = losses.masked_fill(wrong, torch.nan)
+        losses = losses.masked_fill(labels >= classes, torch.nan)
     else:
         wrong = ((labels < 0) | (labels > 1)) & labelled[:, None]
         if _may_read(logits) and wrong.any():
@@ -31,6 +30,11 @@ def logits_loss(logits: Tensor, labels: Tensor, mean: bool) -> Tensor:
         losses = losses.masked_fill(wrong, torch.nan).mean(1)
     total = losses.where(labelled, 0.0).sum()
     return total / labelled.sum().clamp(min=1) if mean else total
+
+
+def check_classes(labels: Tensor, classes: int) -> None:
+    if labels.numel() and (highest := int(labels.max())) >= classes:
+        raise IndexError(f"a class in labels is out of range: got {highest} for {classes} classes")
 
 
 def _labelled(labels: Tensor) -> Tensor:
