@@ -6,13 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hetkern.backend import exact_device
+from hetkern.backend import exact_device, why_unusable
 from hetkern.graph.fields import quiet_sparse
 from hetkern.graph.indexing import group_by, offsets, owners, spans
 
 # Below this share of non-zeros, gathering rows of the weights beats a matrix product on CPUs and GPUs alike.
 _WORTH_SPARSE = 0.06
 _NARROWEST_SPARSE = 256
+_SAMPLED_NODES = 16
 _SHORTEST_PIECE = 128
 
 
@@ -66,19 +67,14 @@ class SparseFeatures:
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "SparseFeatures":
         """These features on a device; themselves if they are there already. The copy always blocks."""
         device = exact_device(device)
-        if device == self.device:
-            return self
-        moved = SparseFeatures.__new__(SparseFeatures)
-        moved.shape, moved.dtype, moved.device = self.shape, self.dtype, device
-        moved.by_node = Bags(*(part.to(device) for part in self.by_node))
-        return moved
+        return self if device == self.device else _of_bags(Bags(*(x.to(device) for x in self.by_node)), self.shape)
 
     @cached_property
     def by_feature(self) -> Bags:
         """The transpose."""
         _, columns, values, rows = self.by_node
         indptr, order = group_by(columns, self.shape[1])
-        return Bags(indptr, rows[order], values[order], columns[order])
+        return Bags(indptr, *(part.index_select(0, order) for part in (rows, values, columns)))
 
     @cached_property
     def feature_cuts(self) -> tuple[Tensor, Tensor] | None:
@@ -110,9 +106,42 @@ def compact(x: Tensor) -> Features:
     """Constant features in their fastest form: sparse if they are, or if they are wide and nearly all zero."""
     if x.layout != torch.strided:
         return as_features(x)
-    if x.requires_grad or x.shape[-1] < _NARROWEST_SPARSE or x.count_nonzero() > _WORTH_SPARSE * x.numel():
+    # A few nodes tell most dense features apart, without a read of them all.
+    if x.requires_grad or x.shape[-1] < _NARROWEST_SPARSE or _is_dense(x[:: len(x) // _SAMPLED_NODES + 1]):
         return x
-    return SparseFeatures(x)
+    if can_scan(x):
+        return _scanned(x)
+    return x if _is_dense(x) else SparseFeatures(x)
+
+
+def can_scan(x: Tensor) -> bool:
+    """Whether `compact` takes about as long as one read of x."""
+    is_plain = type(x) in (Tensor, torch.nn.Parameter) and x.layout == torch.strided and x.dim() == 2
+    return is_plain and x.is_cpu and x.dtype == torch.float32 and x.is_contiguous() and why_unusable("cpu") is None
+
+
+def _is_dense(x: Tensor) -> bool:
+    return int(x.count_nonzero()) > _WORTH_SPARSE * x.numel()
+
+
+def _scanned(x: Tensor) -> Features:
+    marks = x.new_empty(len(x), -(-x.shape[1] // 32), dtype=torch.int32)
+    indptr = x.new_zeros(len(x) + 1, dtype=torch.int64)
+    torch.ops.hetkern_cpu.mark_nonzeros(x, marks, indptr[1:])
+    entries = int(indptr.cumsum_(0)[-1])
+    if entries > _WORTH_SPARSE * x.numel():
+        return x
+    bags = Bags(indptr, marks.new_empty(entries), x.new_empty(entries), marks.new_empty(entries))
+    torch.ops.hetkern_cpu.list_nonzeros(x, marks, *bags)
+    return _of_bags(bags, x.shape)
+
+
+def _of_bags(by_node: Bags, shape: torch.Size) -> SparseFeatures:
+    """From entries that need no check."""
+    features = SparseFeatures.__new__(SparseFeatures)
+    features.shape, features.dtype, features.device = shape, by_node.values.dtype, by_node.values.device
+    features.by_node = by_node
+    return features
 
 
 def _check(indptr: Tensor, columns: Tensor, values: Tensor, shape: torch.Size) -> None:

@@ -51,10 +51,13 @@ class _SumBags(torch.autograd.Function):
         ctx: Any, x: SparseFeatures, table: Tensor, bias: Tensor | None, mask: Scoring, by_node: bool, backend: str
     ) -> Tensor:
         ctx.x, ctx.settings = x, (mask, not by_node, backend)
+        ctx.set_materialize_grads(False)
         return kernels(backend, "project").sum_bags(x, table.contiguous(), bias, mask, by_node)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grad is None:  # zeros in its place would make an optimiser decay the weights
+            return (None,) * 6
         _, of_table, of_bias, *_ = ctx.needs_input_grad
         d_table = _SumBags.apply(ctx.x, grad, None, *ctx.settings) if of_table else None
         return None, d_table, grad.sum(1) if of_bias else None, None, None, None

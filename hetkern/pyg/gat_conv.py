@@ -19,6 +19,7 @@ from hetkern.pyg.cache import adjacencies_of
 from hetkern.pyg.conversion import Request
 from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_plain_linear
 from hetkern.pyg.levels import NodeLevel
+from hetkern.pyg.projection import projected
 from hetkern.pyg.step import run_step
 
 
@@ -85,12 +86,12 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
         """The sources' projection, then the destinations' if that is another. Without any, there is no wiring."""
         lin = self.lin
         lin_src, lin_dst = (self.lin_src, self.lin_dst) if lin is None else (lin, lin)
-        h = lin_src(x_src)
+        h = projected(lin_src, x_src)
         if x_dst is None:
             return h, None
         if x_dst is x_src and lin_dst is lin_src:
             return h, Wiring(counts[:1], (0,), (0,), counts[1:])
-        return torch.cat([h, lin_dst(x_dst)]), Wiring(counts, (0,), (1,), counts[1:])
+        return torch.cat([h, projected(lin_dst, x_dst)]), Wiring(counts, (0,), (1,), counts[1:])
 
     def _scores(self, h: Tensor, wiring: Wiring | None, num_dst: int) -> tuple[Tensor, Tensor, Tensor]:
         """The sources' messages, and both sides' scores."""

@@ -22,6 +22,7 @@ from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_plai
 from hetkern.pyg.han_block import Block, by_destination, plan, request_for
 from hetkern.pyg.joining import Joined
 from hetkern.pyg.levels import BothLevels, NodeLevel
+from hetkern.pyg.projection import projected
 from hetkern.pyg.replay import replayed
 from hetkern.pyg.step import run_step
 
@@ -77,7 +78,7 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
         if unknown := [relation for relation in masks if relation not in graphs]:
             raise ValueError(f"edge_mask_dict names {unknown[0]}, which is not in edge_index_dict")
 
-        h = {kind: self.proj[kind](x) for kind, x in x_dict.items()}
+        h = {kind: projected(self.proj[kind], x) for kind, x in x_dict.items()}
         counts = {kind: x.shape[0] for kind, x in x_dict.items()}
         out: dict[str, Tensor | None] = dict.fromkeys(x_dict)
         if graphs and not (by_edge or return_semantic_attention_weights) and all(counts[dst] for _, _, dst in graphs):

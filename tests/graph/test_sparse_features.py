@@ -1,5 +1,7 @@
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hetkern.graph.sparse_features import SparseFeatures, compact
 from hetkern.ops.project import project
@@ -27,6 +29,21 @@ def test_only_wide_constant_and_nearly_empty_matrices_become_sparse():
     assert isinstance(compact(torch.eye(300)), SparseFeatures)
     for x in torch.eye(30), torch.ones(300, 300), torch.eye(300, requires_grad=True):
         assert compact(x) is x
+
+
+@given(nodes=st.sampled_from([40, 1, 0, 700]), width=st.sampled_from([256, 257, 287, 1000]), first=st.integers(0, 1))
+def test_a_scan_finds_every_entry(nodes, width, first):
+    torch.manual_seed(0)
+    x = (torch.randn(nodes + first, width) * (torch.rand(nodes + first, width) < 0.01))[first:]
+    x[-1:, -1], x[:1, 0], x[:1, 31] = torch.nan, 1e-42, -torch.inf
+    found, want = compact(x).by_node, SparseFeatures(x).by_node
+    torch.testing.assert_close(found, want, rtol=0, atol=0, equal_nan=True)
+
+
+def test_features_that_are_dense_between_the_sampled_nodes_stay_dense():
+    x = torch.ones(320, 300)
+    x[::21] = 0
+    assert compact(x) is x
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,29 @@
+"""A layer's input projection, which on the CPU skips the zeros of bag-of-words features."""
+
+import torch
+from torch import Tensor, nn
+
+from hetkern.graph.sparse_features import SparseFeatures, can_scan, compact
+from hetkern.ops.project import project
+from hetkern.pyg.fused_layer import is_plain_linear
+
+# Below these, looking for the zeros and transposing the weights cost as much as the dense product.
+_FEWEST_NODES, _FEWEST_ELEMENTS, _FEWEST_CHANNELS = 512, 1 << 20, 32
+
+
+def projected(linear: nn.Module, x: Tensor) -> Tensor:
+    """`linear(x)`. Nothing is kept from call to call: x is read anew each time."""
+    if torch.compiler.is_compiling() or x.shape[0] < _FEWEST_NODES or x.numel() < _FEWEST_ELEMENTS:
+        return linear(x)
+    if can_scan(x) and _is_wide_product(linear, x) and isinstance(features := compact(x), SparseFeatures):
+        bias = None if linear.bias is None else linear.bias[None]
+        return project(features, linear.weight.T[None], bias).squeeze(0)
+    return linear(x)
+
+
+def _is_wide_product(linear: nn.Module, x: Tensor) -> bool:
+    if not is_plain_linear(linear) or "forward" in vars(linear) or torch.is_autocast_enabled("cpu"):
+        return False
+    weight = linear.weight
+    is_alike = type(weight) is nn.Parameter and (weight.dtype, weight.device) == (x.dtype, x.device)
+    return is_alike and weight.shape[1] == x.shape[1] and weight.shape[0] >= _FEWEST_CHANNELS
