@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from hetkern.graph.rows import Rows
-from hetkern.graph.schedule import TILE
+from hetkern.graph.schedule import TILE, Tiles
 from hetkern.kernels import attention_backward, attention_forward
 from hetkern.kernels.attention_lanes import (
     LOWEST_TOP,
@@ -25,47 +25,40 @@ from hetkern.kernels.attention_lanes import (
     leaky_relu,
     load_lines,
 )
-from hetkern.kernels.biclique_sort import sorted_columns, tile_of
+from hetkern.kernels.biclique_sort import count_up_to, sorted_keys, tile_of
+
+PEAK = {"BLOCK": 4096, "num_warps": 16}
 
 
 def biclique_scan_fwd(rows: Rows, h: Tensor, s_src: Tensor, s_dst: Tensor, slope: float, results: Any) -> None:
-    assert rows.shared is not None
-    sources = rows.indices, rows.shared.ptr
-    _look_up(rows, _tables(rows, h, s_src, None, sources, s_src, slope), s_dst, None, slope, results)
+    peak = s_src.new_empty(rows.tiles.sizes.shape[0], h.shape[1])
+    _look_up(rows, _tables(rows.tiles, h, s_src, None, peak, slope), s_dst, None, slope, results)
 
 
 def biclique_scan_bwd(
     rows: Rows, grad: Tensor, h: Tensor, s_src: Tensor, s_dst: Tensor, packed: Tensor, slope: float, results: Any
 ) -> None:
     assert rows.shared is not None
-    sources = rows.shared.row, rows.shared.row_ptr
-    _look_up(rows, _tables(rows, grad, s_dst, packed, sources, s_src, slope), s_src, h, slope, results)
+    peak = s_src.new_empty(rows.tiles.sizes.shape[0], h.shape[1])
+    biclique_peak_kernel[(peak.numel(),)](rows.shared.row, rows.shared.row_ptr, s_src, peak, h.shape[1], **PEAK)
+    _look_up(rows, _tables(rows.tiles, grad, s_dst, packed, peak, slope), s_src, h, slope, results)
 
 
 def _tables(
-    rows: Rows,
-    values: Tensor,
-    column_scores: Tensor,
-    packed: Tensor | None,
-    sources: tuple[Tensor, Tensor],
-    s_src: Tensor,
-    slope: float,
+    tiles: Tiles, values: Tensor, column_scores: Tensor, packed: Tensor | None, peak: Tensor, slope: float
 ) -> tuple[Tensor, ...]:
-    (_, heads, width), tiles, empty = values.shape, rows.tiles, s_src.new_empty
-    indices = rows.indices[rows.num_explicit :]
-    blocks, columns, count = len(tiles.tile_ptr) - 1, len(indices), len(tiles.block)
-    peak = empty(blocks, heads)
-    biclique_peak_kernel[(blocks * heads,)](*sources, s_src, peak, heads, 1024)
-    order = sorted_columns(rows, column_scores)
+    (_, heads, width), empty = values.shape, peak.new_empty
+    blocks, columns, count = peak.shape[0], tiles.nodes.shape[0], tiles.block.shape[0]
+    keys = sorted_keys(tiles, column_scores)
     within = empty(heads, columns), empty(heads, columns, 2, width), empty(heads, columns, 2)
     tables = peak, *within, empty(count, heads, 2, width), empty(count, heads, 2)
     part = min(triton.next_power_of_2(width), 32)
     shape = {"H": heads, "D": width, "PART": part, "TILE": TILE, "num_warps": max(1, part // 8)}
     parts = triton.cdiv(width, part)
     biclique_tile_kernel[count * heads, parts](
-        tiles[:3], indices, order, values, column_scores, packed, tables, columns, slope, **shape
+        tiles.tables, keys, values, column_scores, packed, tables, columns, slope, **shape
     )
-    biclique_carry_kernel[blocks * heads, parts](tiles[:3], tables, columns, **shape)
+    biclique_carry_kernel[blocks * heads, parts](tiles.tables, tables, columns, **shape)
     return tables
 
 
@@ -74,7 +67,7 @@ def _look_up(rows: Rows, tables: Any, row_scores: Tensor, h: Tensor | None, slop
     entries = rows.shared.row, rows.shared.block, rows.scan.entry_slot
     count, shape = len(rows.shared.row), lane_shape(*results[0].shape[1:])
     biclique_look_up_kernel[lane_grid(count, shape)](
-        entries, rows.tiles[:3], tables, row_scores, h, results, count, tables[1].shape[1], slope, TILE=TILE, **shape
+        entries, rows.tiles.tables, tables, row_scores, h, results, count, tables[1].shape[1], slope, TILE=TILE, **shape
     )
 
 
@@ -95,11 +88,10 @@ def biclique_peak_kernel(
     tl.store(peak + tl.program_id(0), tl.max(top))
 
 
-@triton.jit(do_not_specialize=["columns"], do_not_specialize_on_alignment=["indices"])
+@triton.jit(do_not_specialize=["columns"])
 def biclique_tile_kernel(
     tiles: tl.tuple,
-    indices: tl.tensor,
-    order: tl.tensor,
+    keys: tl.tensor,
     values: tl.tensor,
     column_scores: tl.tensor,
     packed: tl.tensor,
@@ -113,17 +105,23 @@ def biclique_tile_kernel(
 ) -> None:
     """Running sums of weighted columns. A program owns PART features of one head of one tile.
 
-    Forward, a source weighs exp(tilt (t - peak)) and its scalar is 1. Backward, a destination weighs what the peak
-    source weighs in its row, on that side, and its scalar is delta.
+    Forward, a source weighs exp(tilt (t - peak)) and its scalar is 1; the peak is the last in order, and is
+    stored. Backward, a destination weighs what the peak source weighs in its row, on that side, and its scalar is delta.
     """
     peaks, scores, sums, scalars = tables[0], tables[1], tables[2], tables[3]
     head, block, _, last, start = tile_of(tiles, H, TILE)
-    peak, d = tl.load(peaks + block * H + head), tl.program_id(1) * PART + tl.arange(0, PART)[None, :]
+    d = tl.program_id(1) * PART + tl.arange(0, PART)[None, :]
+    if packed is None:
+        highest = tl.load(tiles[3] + tl.load(keys + head * columns + last - 1).to(tl.int32)).to(tl.int64)
+        peak = tl.maximum(tl.load(column_scores + highest * H + head), LOWEST_TOP)
+        tl.store(peaks + block * H + head, peak, start + TILE >= last)
+    else:
+        peak = tl.load(peaks + block * H + head)
     for side in tl.static_range(2):
         k = tl.arange(0, TILE)[:, None]
         at = start + (k if side else TILE - 1 - k)
         live, line = at < last, head * columns + at
-        node = tl.load(indices + tl.load(order + line, live, 0) - head * columns, live, 0).to(tl.int64)
+        node = tl.load(tiles[3] + tl.load(keys + line, live, 0).to(tl.int32)).to(tl.int64)
         score = tl.load(column_scores + node * H + head, live, 0.0)
         if packed is None:
             weight = exp((score - peak) * slope if side else score - peak)
@@ -197,13 +195,7 @@ def biclique_look_up_kernel(
     first += head.to(tl.int64) * columns
     own, peak = tl.load(row_scores + row * H + head), tl.load(peaks + block * H + head)
 
-    cut, step, longest = tl.zeros_like(size), 1, tl.max(tl.where(ok, size, 0))
-    while step <= longest // 2:
-        step *= 2
-    while step > 0:  # cut becomes the number of columns whose score with this row is not positive
-        probe = tl.load(scores + first + cut + step - 1, step <= size - cut, 0.0)
-        cut += tl.where((step <= size - cut) & (probe <= -own), step, 0)
-        step //= 2
+    cut = count_up_to(scores + first, size, -own, tl.max(tl.where(ok, size, 0)))  # scores that are not positive here
 
     found: tl.tuple = ()
     for side in tl.static_range(2):

@@ -95,7 +95,7 @@ class Rows:
     @cached_property
     def tiles(self) -> Tiles:
         assert self.shared is not None
-        return Tiles.of(self.shared.ptr.diff())
+        return Tiles(self.indices[self.num_explicit :].clone(), self.shared.ptr.diff())
 
 
 # Below these sizes, making a schedule costs more than it saves in many steps, and sampled graphs live for one.

@@ -1,5 +1,6 @@
 """Cuts rows into segments of like length, so that the GPU's work is even whatever the degrees."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from hetkern.graph.indexing import offsets, owners, spans
 _ENOUGH_SEGMENTS = 1 << 16
 _SHORTEST_CUT = 256
 TILE = 64
+STRIDE = 16
 
 
 class Ranges(NamedTuple):
@@ -38,18 +40,28 @@ class Schedule(NamedTuple):
     slots: int
 
 
-class Tiles(NamedTuple):
-    """The bicliques' columns in runs of TILE, for the GPU's scan."""
+class Tiles:
+    """The bicliques' columns in runs of TILE, for the GPU's scan.
 
-    block: Tensor  # int32 [tiles]
-    tile_ptr: Tensor  # int64 [blocks + 1]
-    ptr: Tensor  # int64 [blocks + 1]: each block's columns, counted from 0
-    pairs: float  # the sum of the blocks' squared column counts
+    Args:
+        nodes: int32, block after block.
+        sizes: int64: the number of columns in each block.
+    """
 
-    @staticmethod
-    def of(sizes: Tensor) -> "Tiles":
+    def __init__(self, nodes: Tensor, sizes: Tensor) -> None:
+        self.nodes, self.sizes, self.ptr = nodes, sizes, offsets(sizes)
         tile_ptr = offsets((sizes + TILE - 1) // TILE)
-        return Tiles(owners(tile_ptr, int(tile_ptr[-1])), tile_ptr, offsets(sizes), float(sizes.float().square().sum()))
+        count, self.pairs = torch.stack([tile_ptr[-1], sizes.square().sum()]).tolist()
+        self.block = owners(tile_ptr, count)
+        self.tables = self.block, tile_ptr, self.ptr, nodes
+
+    @cached_property
+    def sample(self) -> "Tiles":
+        """One of every STRIDE columns of each block, at a scattered place so that no period in the nodes matters."""
+        counts = (self.sizes + STRIDE - 1) // STRIDE
+        nth, block = spans(torch.zeros_like(counts), counts)
+        scattered = nth * STRIDE + (nth * 0x9E3779B1 >> 16) % STRIDE
+        return Tiles(self.nodes[torch.minimum(self.ptr[block] + scattered, self.ptr[block + 1] - 1)], counts)
 
 
 def plan(ranges: Ranges, num_rows: int, num_edges: int, scan: bool) -> Schedule:

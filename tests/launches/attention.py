@@ -1,6 +1,6 @@
 import torch
 
-from hetkern.kernels import attention
+from hetkern.kernels import attention, biclique_sort
 from hetkern.ops.scoring import Scoring, draw_seed
 from tests.ops import attention_cases as cases
 
@@ -16,6 +16,7 @@ def both_passes(make, heads, width, dtype=torch.float32, dropout=0.0, terms=Fals
 
 def launch():
     attention.worth_scanning = lambda layout, h: layout.bicliques is not None
+    biclique_sort.MOST_COMPARISONS = 0
     both_passes(cases.bicliques, 8, 8)
     both_passes(cases.instances, 8, 8, torch.bfloat16, dropout=0.5)
     both_passes(cases.sparse, 3, 5, torch.float16, terms=True)

@@ -35,7 +35,7 @@ def test_large_bicliques_and_skewed_rows(backend, dropout):
 
 @pytest.mark.usefixtures("always_scan")
 @pytest.mark.parametrize("backend", usable("triton"))
-def test_radix_sort_and_ranking_give_the_same_bits(backend, monkeypatch):
+def test_buckets_and_all_pairs_give_the_same_bits(backend, monkeypatch):
     adjacency, _ = cases.bicliques()
     h, s_src, s_dst = cases.random_inputs(adjacency)
     problem = backend, adjacency, [h, (4 * s_src).round(), s_dst], cases.random_grad(adjacency, h)
