@@ -6,9 +6,10 @@
 
 namespace hetkern {
 
-// The destinations order[first:last] all start with the same `depth` middle nodes. The root has parent -1.
+// The destinations order[first:last] all start with the same `depth` middle nodes, the last of which has this
+// `rank`. The root has parent -1.
 struct TreeNode {
-  int32_t first, last, parent, depth;
+  int32_t first, last, parent, depth, rank;
 };
 
 // The rank of a middle node with too few destinations to be worth grouping by.

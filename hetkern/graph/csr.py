@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hetkern.graph.fields import edge_set
-from hetkern.graph.indexing import group_by, offsets, owners, spans
+from hetkern.graph.indexing import group_by, owners, starts_of, take_spans, transpose
 from hetkern.graph.path import Hop
 
 if TYPE_CHECKING:
@@ -43,13 +43,13 @@ class Csr(NamedTuple):
         return owners(self.indptr, len(self.indices))
 
     def transposed(self) -> "Csr":
-        return Csr.of(self.indices, self.rows(), self.num_columns, self.num_rows)
+        return Csr(*transpose(self.indptr, self.indices, self.num_columns), self.num_rows)
 
-    def select(self, rows: Tensor) -> "Csr":
-        """These rows, in this order."""
-        start = self.indptr[rows]
-        lengths = self.indptr[rows + 1] - start
-        return Csr(offsets(lengths), self.indices.index_select(0, spans(start, lengths)[0]), self.num_columns)
+    def select(self, rows: Tensor, degrees: Tensor | None = None, total: int | None = None) -> "Csr":
+        """These rows, in this order. `degrees` keeps only so many of each row's columns; `total` is the result's."""
+        start = self.indptr.index_select(0, rows)
+        lengths = self.indptr[1:].index_select(0, rows) - start if degrees is None else degrees.index_select(0, rows)
+        return Csr(*take_spans(self.indices, start, lengths, total), self.num_columns)
 
 
 def hop_csr(graph: "HeteroGraph", hop: Hop) -> Csr:
@@ -62,5 +62,6 @@ def hop_csr(graph: "HeteroGraph", hop: Hop) -> Csr:
     edges = edge_set(
         f"relation {'/'.join(hop.key)}", graph.edges[hop.key], graph.num_nodes[first], graph.num_nodes[last]
     )
-    sources, destinations = (edges[1], edges[0]) if hop.reverse else edges
-    return Csr.of(destinations, sources, graph.num_nodes[hop.destination], graph.num_nodes[hop.source])
+    if hop.reverse:  # the order that edges are stored in
+        return Csr(starts_of(edges[0], graph.num_nodes[first]), edges[1].int(), graph.num_nodes[last])
+    return Csr.of(edges[1], edges[0], graph.num_nodes[last], graph.num_nodes[first])

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hetkern.graph.indexing import check_ids, check_integers, whole_number
+from hetkern.graph.indexing import check_ids, check_integers, pair_keys, whole_number
 
 # A model has weights for each feature and each class, so a wild count would exhaust memory far from its cause.
 MAX_WIDTH = 2**24
@@ -68,15 +68,12 @@ def edge_set(what: str, edges: Any, num_src: int, num_dst: int) -> Tensor:
     if edges.shape[0] != 2:
         raise ValueError(f"{what} must have shape [2, edges], got {list(edges.shape)}")
     check_ids(edges, {f"a source in {what}": num_src, f"a destination in {what}": num_dst})
-    keys = edges.new_empty(edges.shape[1], dtype=torch.int64)
-    # Little-endian, so that a key has its source in the high half.
-    halves = keys.view(torch.int32).view(-1, 2)
-    halves[:, 1], halves[:, 0] = edges
+    keys = pair_keys(edges[0], edges[1])
     if bool((keys[1:] > keys[:-1]).all()):
         return edges.long().contiguous()
     keys = _sorted_distinct(keys)
     pairs = keys.new_empty(2, len(keys))
-    pairs[1], pairs[0] = keys.view(torch.int32).view(-1, 2).T
+    pairs[1], pairs[0] = keys.view(torch.int32).view(-1, 2).T  # little-endian: the source is the second half
     return pairs
 
 

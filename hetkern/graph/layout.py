@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hetkern.graph.indexing import group_by, offsets, owners, spans
+from hetkern.graph.indexing import group_by, offsets, owners, spans, transpose
 from hetkern.graph.memory import MetapathTooLargeError, available_bytes, in_bytes
 from hetkern.graph.rows import Rows, Shared
 
@@ -97,8 +97,7 @@ class Layout:
             if self.bicliques is None:
                 return self.by_dst
             return self._rows(self.indptr, self.indices, by_dst=False)
-        indptr, order = group_by(self.indices, self.num_src)
-        return self._rows(indptr, owners(self.indptr, self.num_explicit)[order], by_dst=False)
+        return self._rows(*transpose(self.indptr, self.indices, self.num_src), by_dst=False)
 
     @cached_property
     def edge_ids(self) -> Sided:

@@ -24,9 +24,10 @@ def available_bytes(device: torch.device) -> int:
     """What this process can still allocate on a device, within its container's limit and its own."""
     if device.type == "cuda":
         free, total = torch.cuda.mem_get_info(device)
-        allocated = torch.cuda.memory_allocated(device)
+        stats = torch.cuda.memory_stats_as_nested_dict(device)  # `memory_allocated` would flatten and sort them all
+        allocated, reserved = (stats[kind]["all"]["current"] for kind in ("allocated_bytes", "reserved_bytes"))
         allowed = int(total * torch.cuda.get_per_process_memory_fraction(device.index))
-        return max(0, min(free + torch.cuda.memory_reserved(device), allowed) - allocated)
+        return max(0, min(free + reserved, allowed) - allocated)
     return max(0, min((limit - used for limit, used in _host_limits()), default=sys.maxsize))
 
 

@@ -15,7 +15,7 @@ from hetkern.graph.fields import as_tensor
 from hetkern.graph.indexing import check_ids, check_integers
 from hetkern.graph.layout import Layout
 from hetkern.graph.memory import MetapathTooLargeError, available_bytes, in_bytes, roughly
-from hetkern.graph.path import Hops, PathSpec, goes_there_and_back, resolve, spelling
+from hetkern.graph.path import Hop, Hops, PathSpec, goes_there_and_back, resolve, spelling
 from hetkern.graph.product import Product
 
 if TYPE_CHECKING:
@@ -51,10 +51,11 @@ class Metapath:
         self.self_loops = self_loops and self.hops[0].source == self.hops[-1].destination
         self._symmetric = goes_there_and_back(graph, self.hops)
         # From the destinations back to the sources, which is the order that rows are expanded in.
-        hops = self.hops[len(self.hops) // 2 :] if self._symmetric else self.hops
-        self._chain = [hop_csr(graph, hop) for hop in reversed(hops)]
         if self._symmetric:
-            self._chain += [step.transposed() for step in reversed(self._chain)]
+            steps = [_both_ways(graph, hop) for hop in self.hops[len(self.hops) // 2 :]]
+            self._chain = [step for step, _ in reversed(steps)] + [back for _, back in steps]
+        else:
+            self._chain = [hop_csr(graph, hop) for hop in reversed(self.hops)]
         self.num_src, self.num_dst = self._chain[-1].num_columns, self._chain[0].num_rows
         self.device = self._chain[0].indptr.device
 
@@ -84,9 +85,9 @@ class Metapath:
             chain = [Csr.identity(chain[0].num_rows, self.device), *chain]
         cut = min(range(1, len(chain)), key=lambda at: (chain[at].num_rows, abs(2 * at - len(chain))))
         left = self._multiplied(chain[:cut])
-        halves_mirror = self._symmetric and rows is None and 2 * cut == len(chain) > 2
-        right = left.transposed() if halves_mirror else self._multiplied(chain[cut:])
-        product = Product(left, right, distinct=not self.instances)
+        mirrored = self._symmetric and rows is None and 2 * cut == len(chain)
+        right = left.transposed() if mirrored and cut > 1 else self._multiplied(chain[cut:])
+        product = Product(left, right, not self.instances, mirrored)
         if not self.self_loops:
             return product
         own = torch.arange(self.num_dst, device=self.device) if rows is None else rows
@@ -108,7 +109,7 @@ class Metapath:
     def _fitting(self, product: Product, blocks: bool, symmetric: bool = False) -> Cover:
         """A cover of the product that fits in memory, or the error that says why there is none."""
         cover = cover_of(product, blocks)
-        shortage = functools.partial(_shortage, symmetric=symmetric, device=self.device)
+        shortage = functools.partial(_shortage, symmetric=symmetric, places=cover.places)
         if not shortage(Size(product.instances, product.instances, 0), symmetric=False):
             return cover
         stride = _stride(product)
@@ -161,6 +162,12 @@ def metapath(
     return kept.paths[key].adjacency(rows)
 
 
+def _both_ways(graph: "HeteroGraph", hop: Hop) -> tuple[Csr, Csr]:
+    """A hop and the way back. The one that walks its relation backwards needs no sort."""
+    stored = hop_csr(graph, hop if hop.reverse else hop.flipped())
+    return (stored, stored.transposed()) if hop.reverse else (stored.transposed(), stored)
+
+
 def _reached(chain: list[Csr], rows: Tensor) -> list[Csr]:
     """The part of each step that these destinations reach, with the nodes between steps numbered afresh."""
     steps = []
@@ -177,10 +184,9 @@ def _stride(product: Product) -> int:
     return 1 if quick else max(1, product.left.num_rows // _SAMPLED_ROWS)
 
 
-def _shortage(size: Size, symmetric: bool, device: torch.device, slack: float = 1) -> str | None:
+def _shortage(size: Size, symmetric: bool, places: tuple[torch.device, torch.device], slack: float = 1) -> str | None:
     """What is needed and what is free, where the first is over `slack` times the second."""
-    # A graph on the GPU may be built on the host first.
-    demands = {torch.device("cpu"): 4 * size.explicit, device: _bytes_needed(size, symmetric)}
+    demands = {places[0]: 4 * size.explicit, places[1]: _bytes_needed(size, symmetric)}
     for place, needed in reversed(demands.items()):
         if needed > _SURELY_FREE and needed > slack * (free := available_bytes(place)):
             return f"{in_bytes(needed)}, but {in_bytes(free)} is free on {place}"

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
-from hetkern.graph.fields import edge_set
+from hetkern.graph.indexing import pair_keys, sorted_keys
 
 if TYPE_CHECKING:
     from hetkern.graph.hetero import HeteroGraph
@@ -232,11 +232,7 @@ def _mirrors(graph: "HeteroGraph", one: Hop, other: Hop) -> bool:
     if (one.source, one.destination) != (other.source, other.destination) or one.reverse == other.reverse:
         return False
     edges, twin = graph.edges[one.key], graph.edges[other.key]
-    if edges.shape != twin.shape or not edges.sum(1).equal(twin.sum(1).flip(0)):  # mostly spares the sort
-        return False
-    first, _, last = other.key
-    mirrored = edge_set(f"relation {'/'.join(one.key)}", edges.flip(0), graph.num_nodes[first], graph.num_nodes[last])
-    return mirrored.equal(twin)
+    return edges.shape == twin.shape and sorted_keys(pair_keys(edges[1], edges[0])).equal(pair_keys(twin[0], twin[1]))
 
 
 def _escaped(name: str) -> str:

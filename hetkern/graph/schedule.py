@@ -68,39 +68,46 @@ def plan(ranges: Ranges, num_rows: int, num_edges: int, scan: bool) -> Schedule:
     """The schedule for visiting `num_edges` edges. With `scan`, a shared range is one piece and no segment."""
     row, start, length, salt, entry = ranges
     # The square root balances a huge range's longest segment against the merge of its pieces.
-    chunk = length.float().sqrt().long().clamp_(min=max(_SHORTEST_CUT, num_edges // _ENOUGH_SEGMENTS))
-    pieces = (length + chunk - 1) // chunk
-    if scan and entry is not None:
-        pieces = torch.where(entry >= 0, 1, pieces)
-    per_row = pieces.new_zeros(num_rows).index_add_(0, row, pieces)
-    pieces += (per_row == 0)[row]  # an empty row is written too
-
-    nth, owner = spans(torch.zeros_like(pieces), pieces)
-    row, chunk = row[owner], ((length + pieces - 1) // pieces.clamp(min=1))[owner]
-    start, length = start[owner] + nth * chunk, torch.minimum(length[owner] - nth * chunk, chunk).int()
-    is_cut = per_row > 1
-    slot = torch.where(is_cut[row], is_cut[row].cumsum(0) - 1, -1).int()
-
-    # Among equal lengths, segments that read the same columns stand together and share cache lines.
-    order = torch.argsort(start - (length.long() << 40), stable=True)
+    pieces = torch.minimum(length.sqrt(), length / max(_SHORTEST_CUT, num_edges // _ENOUGH_SEGMENTS)).ceil_().long()
+    if entry is None:
+        per_row = pieces.clamp_(min=1)  # an empty row is written too
+        is_cut = in_cut_row = per_row > 1
+    else:
+        if scan:
+            pieces.masked_fill_(entry >= 0, 1)
+        per_row = pieces.new_zeros(num_rows).index_add_(0, row, pieces)
+        pieces += (per_row == 0).index_select(0, row)
+        is_cut = per_row > 1
+        in_cut_row = is_cut.index_select(0, row)
+    slot = (pieces * in_cut_row).cumsum(0).sub_(pieces).where(in_cut_row, -1)
     entry_slot = None
     if scan and entry is not None:
-        entry = entry[owner]
-        order, scanned = order[entry[order] < 0], entry >= 0
-        entry_slot = slot[scanned][entry[scanned].argsort()]
+        entry_slot = slot.new_empty(len(slot)).index_copy_(0, entry.long() + num_rows, slot)[num_rows:].int()
+        pieces.masked_fill_(entry >= 0, 0)
 
     cut_row = is_cut.nonzero().flatten()
-    cut_ptr = offsets(per_row[cut_row])
-    cut_pieces, by_pieces = per_row[cut_row].sort(descending=True, stable=True)
+    cut_pieces = per_row.index_select(0, cut_row)
+    ptr, cut_ptr = offsets(pieces), offsets(cut_pieces)
+    segments, slots = torch.stack([ptr[-1], cut_ptr[-1]]).tolist()
+    owner = owners(ptr, segments)
+    first, pieces, start, length, slot = torch.stack([ptr[:-1], pieces, start, length, slot]).index_select(1, owner)
+    nth = torch.arange(segments, device=owner.device).sub_(first)
+    done = nth * length
+    start, length = start + done // pieces, (done % pieces + length) // pieces
+
+    # Among equal lengths, segments that read the same columns stand together and share cache lines.
+    order = torch.sub(start, length, alpha=1 << 40).argsort(stable=True)
+    owner = owner.index_select(0, order)
+    cut_pieces, by_pieces = cut_pieces.int().sort(descending=True, stable=True)
     return Schedule(
-        row[order],
-        start[order],
-        length[order],
-        slot[order],
-        None if salt is None else salt[owner[order]],
+        owner if entry is None else row.index_select(0, owner),
+        start.index_select(0, order),
+        length.int().index_select(0, order),
+        slot.add_(nth).int().index_select(0, order),
+        None if salt is None else salt.index_select(0, owner),
         entry_slot,
-        cut_row[by_pieces].int(),
-        cut_ptr[by_pieces].int(),
-        cut_pieces.int(),
-        int(cut_ptr[-1]),
+        cut_row.int().index_select(0, by_pieces),
+        cut_ptr.int().index_select(0, by_pieces),
+        cut_pieces,
+        slots,
     )

@@ -7,7 +7,7 @@ import torch
 from hypothesis import strategies as st
 
 from hetkern import HeteroGraph
-from hetkern.graph import cover
+from hetkern.graph import cover, indexing
 from hetkern.graph.path import Hop
 
 # The real meta-paths: file, path, and the edges that the product has.
@@ -40,8 +40,8 @@ REAL = {
 def eager_blocks(entry_cost=1, native=True):
     """Makes blocks pay on tiny graphs, and chunks tiny too. Without `native`, hides the C++ library."""
     changes = {"ENTRY_COST": entry_cost, "SCAN_COST": 0, "MIN_SAVING": 0, "CHUNK": {"cpu": 2000}}
-    hidden = {} if native else {"why_unusable": lambda backend: "hidden"}
-    with mock.patch.multiple(cover, **changes, **hidden):
+    library = {"why_unusable": cover.why_unusable if native else lambda backend: "hidden"}
+    with mock.patch.multiple(cover, **changes, **library), mock.patch.multiple(indexing, FEW_POSITIONS=500, **library):
         yield
 
 

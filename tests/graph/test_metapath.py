@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 import hetkern
 from hetkern import HeteroGraph
-from hetkern.graph import metapath
+from hetkern.backend import device_for
+from hetkern.graph import cover, metapath
+from hetkern.graph.layout import Layout
 from hetkern.graph.memory import MetapathTooLargeError
 from hetkern.graph.metapath import Metapath
 from hetkern.graph.path import resolve
@@ -41,6 +43,24 @@ def test_each_pair_is_held_as_often_as_it_should_be(device, native, instances, c
     assert held(part).equal(want[rows]) and held(whole).equal(want)
     assert not whole.layout.distinct or (want <= 1).all()
     assert not whole.layout.symmetric or (want.equal(want.T) and whole.layout.bicliques is None)
+
+
+@needs_native
+@pytest.mark.skipif(not usable("triton"), reason="needs Triton")
+@pytest.mark.parametrize(("papers", "others", "entry_cost"), [(40, 0, 1), (30, 9000, 3), (20, 30, 15), (5, 30, 100)])
+def test_bits_give_the_blocks_that_lists_do(papers, others, entry_cost):
+    device, generator = device_for("triton"), torch.Generator().manual_seed(0)
+    sizes = {"paper": papers, "other": others}
+    edges = {(kind, "has", "tag"): relation(size, 7, "popular", generator) for kind, size in sizes.items()}
+    graph = HeteroGraph(sizes | {"tag": 7}, edges).to(device)
+    hops = resolve(graph, "other-tag-paper" if others else "paper-tag-paper")
+    product = Metapath(graph, hops)._product(None)
+    with eager_blocks(entry_cost):
+        bits, lists = cover.BitCover(product), cover.TreeCover(product, blocks=True)
+        assert bits.size() == lists.size()
+        explicit, blocks = bits.build()
+    assert len(explicit.indices) == bits.size().explicit
+    assert held(hetkern.Adjacency(Layout(explicit.num_columns, *explicit[:2], blocks))).equal(expected(graph, hops))
 
 
 def test_the_last_type_gathers():
