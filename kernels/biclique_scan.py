@@ -106,7 +106,8 @@ def biclique_tile_kernel(
     """Running sums of weighted columns. A program owns PART features of one head of one tile.
 
     Forward, a source weighs exp(tilt (t - peak)) and its scalar is 1; the peak is the last in order, and is
-    stored. Backward, a destination weighs what the peak source weighs in its row, on that side, and its scalar is delta.
+    stored. Backward, a destination weighs what the peak source weighs in its row, on that side, and its scalar is
+    delta.
     """
     peaks, scores, sums, scalars = tables[0], tables[1], tables[2], tables[3]
     head, block, _, last, start = tile_of(tiles, H, TILE)

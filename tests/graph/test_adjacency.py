@@ -1,5 +1,6 @@
 import copy
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 import hetkern
 from hetkern import Adjacency
 from hetkern.graph import indexing
+from hetkern.graph.csr import Csr
 from hetkern.graph.layout import Bicliques, Layout, unpickled
 from tests.ops import attention_cases as cases
 from tests.support import DEVICES, assert_near
@@ -30,6 +32,21 @@ def test_group_by_is_a_stable_sort(device, chunk, keys):
         ptr, order = indexing.group_by(torch.tensor(keys, dtype=torch.int32, device=device), 10)
     assert order.tolist() == sorted(range(len(keys)), key=keys.__getitem__)
     assert ptr.tolist() == [sum(key < group for key in keys) for group in range(11)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("few", [0, 1000], ids=["in passes", "by search"])
+@given(st.lists(st.lists(st.integers(0, 4), max_size=6), min_size=1, max_size=8), st.lists(st.integers(0, 99)))
+def test_transposing_and_selecting_in_torch(device, few, lists, picks):
+    def as_lists(csr):
+        return [part.tolist() for part in csr.indices.split(csr.indptr.diff().tolist())]
+
+    picks, lengths = [pick % len(lists) for pick in picks], torch.tensor(list(map(len, lists)))
+    csr = Csr(indexing.offsets(lengths), torch.tensor([x for row in lists for x in row]).int(), 5).to(device)
+    with mock.patch.multiple(indexing, why_unusable=lambda backend: "hidden", FEW_POSITIONS=few):
+        transposed, selected = csr.transposed(), csr.select(torch.tensor(picks, device=device).long())
+    assert as_lists(transposed) == [[i for i, row in enumerate(lists) for x in row if x == j] for j in range(5)]
+    assert as_lists(selected) == [lists[pick] for pick in picks]
 
 
 def test_group_by_on_several_threads():

@@ -5,6 +5,8 @@ import torch
 
 import hetkern
 from hetkern import Adjacency
+from hetkern.backend import device_for
+from hetkern.graph.schedule import Tiles
 from tests.ops import attention_cases as cases
 from tests.support import DEVICES, device_of, huge, needs_gpu, usable, with_gradients
 
@@ -42,6 +44,19 @@ def test_buckets_and_all_pairs_give_the_same_bits(backend, monkeypatch):
     ranked = cases.run(*problem)
     monkeypatch.setattr("hetkern.kernels.biclique_sort.MOST_COMPARISONS", 0)
     assert all(map(torch.equal, cases.run(*problem), ranked))
+
+
+@pytest.mark.parametrize("backend", usable("triton"))
+def test_samples_of_samples_sort_each_biclique(backend, monkeypatch):
+    from hetkern.kernels import biclique_sort
+
+    monkeypatch.setattr(biclique_sort, "MOST_COMPARISONS", 0)
+    device, sizes = device_for(backend), [1, 700, 17, 64]
+    nodes = torch.randint(300, (sum(sizes),), dtype=torch.int32)
+    scores = torch.stack([torch.randn(300), torch.tensor([1, -torch.inf, torch.inf])[torch.randint(3, (300,))]], 1)
+    keys = biclique_sort.sorted_keys(Tiles(nodes.to(device), torch.tensor(sizes, device=device)), scores.to(device))
+    want = [at[scores[nodes[at]].argsort(dim=0, stable=True)] for at in torch.arange(len(nodes)).split(sizes)]
+    assert keys.int().tolist() == torch.cat(want).T.tolist()
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -60,6 +60,18 @@ def test_gives_the_edges_of_pyg(seed, edges, drops):
         assert torch.equal(ours[relation].edge_index, coalesce(theirs[relation].edge_index, num_nodes=30))
 
 
+@pytest.mark.parametrize("edit", ["shuffled", "one edge moved"])
+def test_a_reverse_relation_is_read_unless_it_is_the_original_flipped(edit):
+    data = random_data()
+    back = data["rev_r"].edge_index
+    if edit == "shuffled":
+        data["rev_r"].edge_index = back[:, torch.randperm(back.shape[1])]
+    else:
+        back[1, 0] = next(node for node in range(30) if node not in back[1])
+    ours, theirs = (kind(PATHS[1:2])(data)["metapath_0"] for kind in (AddMetaPaths, transforms.AddMetaPaths))
+    assert torch.equal(ours.edge_index, coalesce(theirs.edge_index, num_nodes=30))
+
+
 @pytest.mark.parametrize("drop", [False, True])
 def test_han_conv_takes_the_result_without_listing_it(drop):
     ours, theirs = both(drop_orig_edge_types=drop)
