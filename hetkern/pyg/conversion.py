@@ -37,7 +37,9 @@ class Conversion:
     """The adjacencies for a request, and the means to tell whether its graphs still hold the same edges."""
 
     def __init__(self, graphs: Sequence[Tensor], request: Request) -> None:
-        _check_sizes(request)
+        self._num_src, self._num_dst = _sums(request.num_src, request.groups), _sums(request.num_dst, request.groups)
+        if (most := max(self._num_src + self._num_dst)) > MAX_NODES:
+            raise ValueError(f"the relations into one node type may span {MAX_NODES:,} nodes in all, got {most:,}")
         self._request, self._digest = request, EdgeDigest()
         self._all_listed = not any(map(_is_handle, graphs))
         lists = self._lists(graphs)
@@ -104,8 +106,8 @@ class Conversion:
         request = self._request
         if request.loops is not None:
             packed = with_new_loops(packed, request.loops, self._summary.loops > 0)
-        counts, num_src, num_dst = (_sums(x, request.groups) for x in (self._counts, request.num_src, request.num_dst))
-        return list(map(sorted_layout, packed.split(counts, 1) if len(counts) > 1 else [packed], num_src, num_dst))
+        parts = packed.split(_sums(self._counts, request.groups), 1) if len(request.groups) > 1 else [packed]
+        return list(map(sorted_layout, parts, self._num_src, self._num_dst))
 
     def _joined(self, graphs: Sequence[Tensor], packed: Sequence[Tensor]) -> list[Layout]:
         request, edges = self._request, iter(packed)
@@ -147,16 +149,11 @@ def _as_one(layouts: Sequence[Layout], ordered: bool) -> Layout:
     return block_diagonal([layout.expanded() for layout in layouts] if ordered else layouts)
 
 
-def _check_sizes(request: Request) -> None:
-    most = max(_sums(request.num_src, request.groups) + _sums(request.num_dst, request.groups))
-    if most > MAX_NODES:
-        raise ValueError(f"the relations into one node type may span {MAX_NODES:,} nodes in all, got {most:,}")
-
-
 def _chunks(items: Sequence[T], lengths: Sequence[int]) -> list[list[T]]:
     rest = iter(items)
     return [list(islice(rest, length)) for length in lengths]
 
 
 def _sums(counts: Sequence[int], lengths: Sequence[int]) -> list[int]:
-    return [sum(chunk) for chunk in _chunks(counts, lengths)]
+    rest = iter(counts)
+    return [sum(islice(rest, length)) for length in lengths]

@@ -78,11 +78,12 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
         if unknown := [relation for relation in masks if relation not in graphs]:
             raise ValueError(f"edge_mask_dict names {unknown[0]}, which is not in edge_index_dict")
 
-        h = {kind: projected(self.proj[kind], x) for kind, x in x_dict.items()}
-        counts = {kind: x.shape[0] for kind, x in x_dict.items()}
+        proj, h, counts = self.proj, {}, {}
+        for kind, x in x_dict.items():
+            h[kind], counts[kind] = projected(proj[kind], x), x.shape[0]
         out: dict[str, Tensor | None] = dict.fromkeys(x_dict)
         if graphs and not (by_edge or return_semantic_attention_weights) and all(counts[dst] for _, _, dst in graphs):
-            backend = dense_backend(None, self.q, suits=self.out_channels <= WIDEST_TILE, has_cpu=True)
+            backend = dense_backend(None, self.q, suits=self.out_channels <= WIDEST_TILE, has_cpp=True)
             if backend != "torch":
                 return out | self._embed(h, graphs, counts, self._is_small(counts, edge_index_dict), backend)
 
@@ -108,7 +109,7 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
         features = list(x_dict.values())
         if not (features and all(map(is_matrix, features)) and self._can_fuse(features[0])):
             return None
-        if not is_plain_linear(self.k_lin) or self.k_lin.bias is None:
+        if not is_plain_linear(k_lin := self.k_lin) or k_lin.bias is None:
             return None
         counts, device, graphs = {kind: x.shape[0] for kind, x in x_dict.items()}, features[0].device, {}
         for relation, graph in edge_index_dict.items():

@@ -13,6 +13,9 @@ from hetkern.ops.recompute import recomputed_gradients
 Tensors = Sequence[Any]  # each a tensor or None
 Kept = Sequence[Tensors]
 
+# Inside a step autograd has nothing to track, and each torch call is faster without it.
+_untracked = torch._C._AutoDispatchBelowADInplaceOrView
+
 
 class Step(Protocol):
     """A function of some tensors and of dropout's seed, which is None without dropout."""
@@ -34,7 +37,8 @@ def run_step(step: Step, seed: Tensor | None, inputs: Tensors) -> Tensors:
 class _Run(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, step: Step, seed: Tensor | None, *inputs: Tensor) -> tuple[Tensor, ...]:
-        results, kept = step.forward(seed, inputs, any(ctx.needs_input_grad))
+        with _untracked():
+            results, kept = step.forward(seed, inputs, any(ctx.needs_input_grad))
         ctx.step, ctx.lengths = step, [len(inputs), *map(len, kept)]
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(seed, *inputs, *[x for part in kept for x in part])
@@ -50,4 +54,5 @@ class _Run(torch.autograd.Function):
         if torch.is_grad_enabled():
             twin = partial(ctx.step.twin, seed, [grad is not None for grad in grads])
             return None, None, *recomputed_gradients(twin, inputs, given)
-        return None, None, *ctx.step.backward(seed, inputs, kept, grads)
+        with _untracked():
+            return None, None, *ctx.step.backward(seed, inputs, kept, grads)
