@@ -83,7 +83,7 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
             h[kind], counts[kind] = projected(proj[kind], x), x.shape[0]
         out: dict[str, Tensor | None] = dict.fromkeys(x_dict)
         if graphs and not (by_edge or return_semantic_attention_weights) and all(counts[dst] for _, _, dst in graphs):
-            backend = dense_backend(None, self.q, suits=self.out_channels <= WIDEST_TILE, has_cpp=True)
+            backend = dense_backend(None, self.q, suits=self.out_channels <= WIDEST_TILE, has_cpu=True)
             if backend != "torch":
                 return out | self._embed(h, graphs, counts, self._is_small(counts, edge_index_dict), backend)
 
