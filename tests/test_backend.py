@@ -84,7 +84,8 @@ print(run(torch.tensor([[[1.0]], [[3.0]]])).item())
 @pytest.mark.skipif("cpu" not in hetkern.backends(), reason="needs the C++ library")
 @pytest.mark.parametrize("capability", ["avx2", "default"])
 def test_narrower_vectors_give_the_same_results(capability):
-    run_python("-m", "pytest", "-q", "tests/ops/test_attention.py", "-k", "cpu", ATEN_CPU_CAPABILITY=capability)
+    files = "tests/ops/test_attention.py", "tests/ops/test_attention_cpu.py"
+    run_python("-m", "pytest", "-q", *files, "-k", "cpu", ATEN_CPU_CAPABILITY=capability)
 
 
 @pytest.mark.skipif("triton" not in hetkern.backends(), reason="needs Triton")

@@ -15,22 +15,20 @@ class Backward : RowWalker<true> {
            Shape shape)
       : RowWalker(rows, scoring, scanned, tensors.grad, tensors.packed, shape), t_(tensors) {}
 
-  template <Extras kExtras>
-  HETKERN_INLINE void run(Place at) {
-    const int64_t stride = shape_.padded_heads();
+  template <Extras kExtras, int kGroup>
+  HETKERN_INLINE void run(Place<kGroup> at) {
     const float slope = scoring_.slope;
-    const Floats<8> t = load<8>(t_.s_src + at.row * stride + at.first_head);
-    Floats<8> positive_offset{}, other_offset{};
-    Vector positive_batch{}, other_batch{}, delta;
-    sums_.clear();
+    const Vector t = at.read(t_.s_src + at.row * shape_.heads);
+    Vector positive_offset{}, other_offset{}, positive_batch{}, other_batch{}, delta;
+    sums_.clear(at.heads);
     add_edges<kExtras>(
-        at, [&](EdgeLanes edges, Vector& x) { return weigh<kExtras>(edges, at, t, x, delta); },
+        at, [&](EdgeLanes<kGroup> edges, Vector& x) { return weigh<kExtras>(edges, at, t, x, delta); },
         [&](Vector positive, Vector other) { positive_batch += positive * delta, other_batch += other * delta; },
         [&] {
-          positive_offset += both_added(positive_batch), other_offset += both_added(other_batch);
+          positive_offset += at.total(positive_batch), other_offset += at.total(other_batch);
           positive_batch = other_batch = Vector{};
         });
-    add_scanned(at, positive_offset, other_offset, [&](Floats<8> peak, Floats<8>& positive, Floats<8>& other) {
+    add_scanned<kExtras>(at, positive_offset, other_offset, [&](Vector peak, Vector& positive, Vector& other) {
       positive = exponential(t - peak), other = exponential((t - peak) * slope);
     });
     finish(at, positive_offset + other_offset * slope);
@@ -38,48 +36,51 @@ class Backward : RowWalker<true> {
   }
 
  private:
-  template <Extras kExtras>
-  HETKERN_INLINE Vector weigh(EdgeLanes edges, Place at, Floats<8> t, Vector& x, Vector& delta) const {
-    const int64_t stride = shape_.padded_heads();
-    const auto field = [&](Packed which) {
-      return edges.gather(t_.packed + which * stride + at.first_head, rows_.indices, kPackedFields * stride);
-    };
-    x = field(kScore) + with_edge_score<kExtras>(twice(t), edges, at);
-    delta = field(kDelta);
-    return exponential(leaky_relu(x, scoring_.slope) - field(kTop)) * field(kInverse);
+  template <Extras kExtras, int kGroup>
+  HETKERN_INLINE Vector weigh(EdgeLanes<kGroup> edges, Place<kGroup> at, Vector t, Vector& x, Vector& delta) const {
+    const auto fields = edges.gather_fields(t_.packed + at.first_head, rows_.indices, padded_heads(at));
+    x = fields[kScore] + with_edge_score<kExtras>(t, edges, at);
+    delta = fields[kDelta];
+    return exponential(leaky_relu(x, scoring_.slope) - fields[kTop]) * fields[kInverse];
   }
 
-  HETKERN_INLINE void finish(Place at, Floats<8> offset) {
-    const int64_t base = (at.row * shape_.heads + at.first_head) * shape_.width;
-    Floats<8> along[8] = {};
-    sums_.each(at.first_head, [&](int head, int64_t cell, Floats<8> positive, Floats<8> other) {
-      store(t_.d_h + base + cell, positive + other);
-      along[head] += (positive + other * scoring_.slope) * load<8>(t_.h + base + cell);
+  // The dot products of the source's features with these, by head.
+  template <int kGroup>
+  HETKERN_INLINE Vector dots_with(const float* features, Place<kGroup> at) const {
+    const float* h = t_.h + (at.row * shape_.heads + at.first_head) * shape_.width;
+    return at.repeated(head_dots(features, h, at.heads, shape_.width));
+  }
+
+  template <int kGroup>
+  __attribute__((noinline, flatten)) void finish(Place<kGroup> at, Vector offset) {
+    float *d_h = t_.d_h + (at.row * shape_.heads + at.first_head) * shape_.width, *sloped = sloped_.data();
+    sums_.each([&](int64_t cell, int count, Vector positive, Vector other) {
+      store_first(d_h + cell, positive + other, count);
+      store(sloped + cell, positive + other * scoring_.slope);
     });
     // The features of a source without edges may be anything, NaN too.
-    store(t_.d_src + at.row * shape_.padded_heads() + at.first_head,
-          rows_.is_empty(at.row) ? Floats<8>{} : sums_of(along) - offset);
+    at.write(t_.d_src + at.row * shape_.heads, rows_.is_empty(at.row) ? Vector{} : dots_with(sloped, at) - offset);
   }
 
-  HETKERN_INLINE void edge_gradients(Place at, Floats<8> t) const {
-    Words head;
-    for (int lane = 0; lane < kLanes; ++lane) head[lane] = at.first_head + lane % 8;
-    const auto row_key = dropout_.row_key(at.row, head, 0);
+  template <int kGroup>
+  HETKERN_INLINE void edge_gradients(Place<kGroup> at, Vector t) const {
+    const Words row_key = dropout_.row_key(at.row, at.head_numbers(), 0);
     for (int64_t edge = rows_.indptr[at.row]; edge < rows_.indptr[at.row + 1]; ++edge) {
-      const EdgeLanes edges{edge, edge};
+      const EdgeLanes<kGroup> edges{edge, edge};
       Vector x, delta;
       const Vector p = weigh<kAnything>(edges, at, t, x, delta);
-      const Floats<8> dots = head_dots(t_.grad + rows_.indices[edge] * shape_.features(),
-                                       t_.h + at.row * shape_.features(), shape_, at.first_head);
-      const Vector along = p * dropout_factor<kAnything>(edges, row_key) * twice(dots);
+      const Vector dots = dots_with(t_.grad + (rows_.indices[edge] * shape_.heads + at.first_head) * shape_.width, at);
+      const Vector along = p * dropout_factor<kAnything>(edges, row_key) * dots;
       const Vector d_x = along * edge_weight(edges, at) - p * delta;
-      const int64_t to = scoring_.edge_ids[edge] * shape_.padded_heads() + at.first_head;
-      if (t_.d_edge_weight) store(t_.d_edge_weight + to, both_added(edges.once(along)));
-      if (t_.d_edge_score) store(t_.d_edge_score + to, both_added(edges.once(x > 0.f ? d_x : d_x * scoring_.slope)));
+      const int64_t to = scoring_.edge_ids[edge] * shape_.heads;
+      if (t_.d_edge_weight) at.write(t_.d_edge_weight + to, along);
+      if (t_.d_edge_score) at.write(t_.d_edge_score + to, x > 0.f ? d_x : d_x * scoring_.slope);
     }
   }
 
   const BackwardTensors t_;
+  // The row's positive sum, plus the slope times the other.
+  std::vector<float> sloped_ = std::vector<float>(shape_.group() * shape_.width + kLanes);
 };
 
 void attention_bwd(Tensors rows, Tensors scoring, Tensors scanned, Tensors tensors, double slope, double scale,
@@ -89,7 +90,7 @@ void attention_bwd(Tensors rows, Tensors scoring, Tensors scanned, Tensors tenso
   prefer_huge_pages(tensors[4], tensors[5], tensors[6], tensors[7]);
   run_rows<Backward>(h.size(0), num_edges, Rows::read(rows), Scoring::read(scoring, slope, scale, threshold),
                      Scanned::read(scanned), BackwardTensors{next, next, next, next, next, next, next, next},
-                     Shape::of(h));
+                     Shape::of(*tensors[0]));
 }
 
 // The part of the backward pass that needs no edge: s_dst's gradient, and what the sources read of each destination.
@@ -104,14 +105,17 @@ void attention_bwd_nodes(Tensor grad, Tensor exact, Tensor lean, Tensor stats, T
   WorkQueue queue(grad.size(0), 512);
   queue.run([&] {
     queue.each([&](int64_t row) {
-      const int64_t base = row * shape.features();
       for (int64_t head = 0; head < shape.heads; head += 8) {
-        float* fields = to + row * kPackedFields * stride + head;
-        store(fields + kScore * stride, load<8>(s + row * stride + head));
-        store(fields + kTop * stride, load<8>(kept + row * 2 * stride + head));
-        store(fields + kInverse * stride, load<8>(kept + (row * 2 + 1) * stride + head));
-        store(fields + kDelta * stride, head_dots(g + base, out + base, shape, head));
-        store(d + row * stride + head, head_dots(g + base, leans + base, shape, head) * float(1 - slope));
+        const int heads = lanes_left<8>(head, shape.heads);
+        const int64_t own = row * shape.heads + head, base = own * shape.width;
+        const auto pack = [&](Packed field, Floats<8> x) {
+          store_first(to + (row * kPackedFields + field) * stride + head, x, shape.group());
+        };
+        pack(kScore, load_first<8>(s + own, heads));
+        pack(kTop, load_first<8>(kept + row * 2 * shape.heads + head, heads));
+        pack(kInverse, load_first<8>(kept + (row * 2 + 1) * shape.heads + head, heads));
+        pack(kDelta, head_dots(g + base, out + base, heads, shape.width));
+        store_first(d + own, head_dots(g + base, leans + base, heads, shape.width) * float(1 - slope), heads);
       }
     });
   });

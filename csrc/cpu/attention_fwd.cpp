@@ -17,14 +17,14 @@ class Forward : RowWalker<false> {
       : RowWalker(rows, scoring, scanned, tensors.h, tensors.s_src, shape), t_(tensors) {}
 
   // Any score near the top serves as well as the top, so the first edge's is tried before a pass is spent on it.
-  template <Extras kExtras>
-  HETKERN_INLINE void run(Place at) {
-    const Floats<8> s = load<8>(t_.s_dst + at.row * shape_.padded_heads() + at.first_head);
-    Floats<8> top, positive_mass, other_mass;
+  template <Extras kExtras, int kGroup>
+  HETKERN_INLINE void run(Place<kGroup> at) {
+    const Vector s = at.read(t_.s_dst + at.row * shape_.heads);
+    Vector top, positive_mass, other_mass;
     for (bool guess = true;; guess = false) {
       top = top_score<kExtras>(at, s, guess ? 1 : INT64_MAX);
       add_row<kExtras>(at, s, top, positive_mass, other_mass);
-      if (!guess || sum(positive_mass + other_mass) < kMostMass) break;
+      if (!guess || sum(part<8>(positive_mass + other_mass)) < kMostMass) break;
     }
     finish(at, top, positive_mass, other_mass);
   }
@@ -33,64 +33,69 @@ class Forward : RowWalker<false> {
   // Past this, exponents are large enough for their rounding to show.
   static constexpr float kMostMass = 1e9f, kMostExponent = 30.f;
 
-  template <Extras kExtras>
-  HETKERN_INLINE void add_row(Place at, Floats<8> s, Floats<8> top, Floats<8>& positive_mass, Floats<8>& other_mass) {
-    const float slope = scoring_.slope, *s_src = t_.s_src + at.first_head;
-    const int64_t stride = shape_.padded_heads();
+  template <Extras kExtras, int kGroup>
+  HETKERN_INLINE void add_row(Place<kGroup> at, Vector s, Vector top, Vector& positive_mass, Vector& other_mass) {
+    const float slope = scoring_.slope;
     Vector positive_batch{}, other_batch{};
-    positive_mass = other_mass = Floats<8>{};
-    sums_.clear();
+    positive_mass = other_mass = Vector{};
+    sums_.clear(at.heads);
     add_edges<kExtras>(
         at,
-        [&](EdgeLanes edges, Vector& x) {
-          x = twice(s) + with_edge_score<kExtras>(edges.gather(s_src, rows_.indices, stride), edges, at);
-          return exponential(minimum(leaky_relu(x, slope) - twice(top), splat<kLanes>(kMostExponent)));
+        [&](EdgeLanes<kGroup> edges, Vector& x) {
+          x = s + source_scores<kExtras>(edges, at);
+          return exponential(minimum(leaky_relu(x, slope) - top, splat<kLanes>(kMostExponent)));
         },
         [&](Vector positive, Vector other) { positive_batch += positive, other_batch += other; },
         [&] {
-          positive_mass += both_added(positive_batch), other_mass += both_added(other_batch);
+          positive_mass += at.total(positive_batch), other_mass += at.total(other_batch);
           positive_batch = other_batch = Vector{};
         });
-    add_scanned(at, positive_mass, other_mass, [&](Floats<8> peak, Floats<8>& positive, Floats<8>& other) {
+    add_scanned<kExtras>(at, positive_mass, other_mass, [&](Vector peak, Vector& positive, Vector& other) {
       positive = exponential(s + peak - top), other = exponential(minimum((s + peak) * slope, top) - top);
     });
   }
 
+  template <Extras kExtras, int kGroup>
+  HETKERN_INLINE Vector source_scores(EdgeLanes<kGroup> edges, Place<kGroup> at) const {
+    return with_edge_score<kExtras>(edges.gather(t_.s_src + at.first_head, rows_.indices, padded_heads(at)), edges, at);
+  }
+
   // The top score among the scanned bicliques and the first `most` edges of each range.
   // The LeakyReLU is monotone on each side of 0, so the top score comes from the least or the greatest source.
-  template <Extras kExtras>
-  HETKERN_INLINE Floats<8> top_score(Place at, Floats<8> s, int64_t most) const {
-    Floats<8> high = splat<8>(-INFINITY), low = splat<8>(INFINITY);
+  template <Extras kExtras, int kGroup>
+  HETKERN_INLINE Vector top_score(Place<kGroup> at, Vector s, int64_t most) const {
+    Vector high = splat<kLanes>(-INFINITY), low = splat<kLanes>(INFINITY);
     each_range(at.row, [&](int64_t first, int64_t last, int32_t) {
       for (int64_t edge = first; edge < last && edge - first < most; ++edge) {
-        Floats<8> x = load<8>(t_.s_src + rows_.indices[edge] * shape_.padded_heads() + at.first_head);
-        if (kExtras == kAnything && scoring_.edge_score)
-          x += load<8>(scoring_.edge_score + scoring_.edge_ids[edge] * shape_.padded_heads() + at.first_head);
+        const Vector x = source_scores<kExtras>({edge, edge}, at);
         high = maximum(high, x), low = minimum(low, x);
       }
     });
-    if (scanned_.sums)
+    if (kExtras == kNothing && scanned_.sums)
       for (int64_t member = rows_.member_ptr[at.row]; member < rows_.member_ptr[at.row + 1]; ++member)
         high = maximum(high, peak_of(rows_.members[member], at));
-    const Floats<8> top = maximum(splat<8>(kLowestTop), leaky_relu(s + high, scoring_.slope));
+    const Vector top = maximum(splat<kLanes>(kLowestTop), leaky_relu(s + high, scoring_.slope));
     return scoring_.slope < 0 ? maximum(top, leaky_relu(s + low, scoring_.slope)) : top;
   }
 
-  HETKERN_INLINE void finish(Place at, Floats<8> top, Floats<8> positive_mass, Floats<8> other_mass) {
-    const Floats<8> mass = positive_mass + other_mass, inverse = mass == 0.f ? Floats<8>{} : 1.f / mass;
+  template <int kGroup>
+  __attribute__((noinline, flatten)) void finish(Place<kGroup> at, Vector top, Vector positive_mass,
+                                                 Vector other_mass) {
+    const Vector mass = positive_mass + other_mass, inverse = mass == 0.f ? Vector{} : 1.f / mass;
     float scale[8], on_positive[8], on_other[8];
-    store(scale, inverse);
-    store(on_positive, other_mass * inverse * inverse);
-    store(on_other, positive_mass * inverse * inverse);
+    store(scale, part<8>(inverse));
+    store(on_positive, part<8>(other_mass * inverse * inverse));
+    store(on_other, part<8>(positive_mass * inverse * inverse));
     const int64_t base = (at.row * shape_.heads + at.first_head) * shape_.width;
-    sums_.each(at.first_head, [&](int head, int64_t offset, Floats<8> positive, Floats<8> other) {
-      store(t_.out + base + offset, (positive + other) * scale[head]);
-      if (t_.lean) store(t_.lean + base + offset, positive * on_positive[head] - other * on_other[head]);
+    sums_.each([&](int64_t cell, int count, Vector positive, Vector other) {
+      const auto spread = [&](const float* by_head) { return sums_.spread(by_head, cell); };
+      store_first(t_.out + base + cell, (positive + other) * spread(scale), count);
+      if (t_.lean) store_first(t_.lean + base + cell, positive * spread(on_positive) - other * spread(on_other), count);
     });
     if (!t_.stats) return;
-    float* stats = t_.stats + at.row * 2 * shape_.padded_heads() + at.first_head;
-    store(stats, top);
-    store(stats + shape_.padded_heads(), inverse);
+    float* stats = t_.stats + at.row * 2 * shape_.heads;
+    at.write(stats, top);
+    at.write(stats + shape_.heads, inverse);
   }
 
   const ForwardTensors t_;
@@ -102,7 +107,7 @@ void attention_fwd(Tensors rows, Tensors scoring, Tensors scanned, Tensors tenso
   const Tensor& out = *tensors[3];
   prefer_huge_pages(out, tensors[4], tensors[5]);
   run_rows<Forward>(out.size(0), num_edges, Rows::read(rows), Scoring::read(scoring, slope, scale, threshold),
-                    Scanned::read(scanned), ForwardTensors{next, next, next, next, next, next}, Shape::of(out));
+                    Scanned::read(scanned), ForwardTensors{next, next, next, next, next, next}, Shape::of(*tensors[0]));
 }
 
 }  // namespace

@@ -1,132 +1,142 @@
-// Weighted sums of feature rows, for a group of 8 heads.
+// Weighted sums of feature rows, for a group of heads.
 #pragma once
 
 #include <algorithm>
 #include <vector>
 
+#include "cpu/attention_lanes.h"
 #include "cpu/rows.h"
-#include "cpu/simd.h"
 
 namespace hetkern {
 
 // Columns added at a time. Each batch is summed from zero, which keeps the rounding error of a long row small.
 constexpr int64_t kBatch = 64;
 
-// The sum of each of 8 vectors.
-HETKERN_INLINE Floats<8> sums_of(const Floats<8>* x) {
-#if defined(__clang__) || __GNUC__ >= 12
-  const auto fold = [](Floats<8> a, Floats<8> b) {
-    return __builtin_shufflevector(a, b, 0, 2, 8, 10, 4, 6, 12, 14) +
-           __builtin_shufflevector(a, b, 1, 3, 9, 11, 5, 7, 13, 15);
-  };
-  const Floats<8> low = fold(fold(x[0], x[1]), fold(x[2], x[3])), high = fold(fold(x[4], x[5]), fold(x[6], x[7]));
-  return __builtin_shufflevector(low, high, 0, 1, 2, 3, 8, 9, 10, 11) +
-         __builtin_shufflevector(low, high, 4, 5, 6, 7, 12, 13, 14, 15);
-#else
-  return Floats<8>{sum(x[0]), sum(x[1]), sum(x[2]), sum(x[3]), sum(x[4]), sum(x[5]), sum(x[6]), sum(x[7])};
-#endif
-}
-
-// The dot products of two feature rows in the 8 heads from `first_head` on; 0 past the last head.
-HETKERN_INLINE Floats<8> head_dots(const float* a, const float* b, Shape shape, int64_t first_head) {
-  Floats<8> products[8];
+// The dot products of so many heads, up to 8, of two feature rows; then zeros.
+HETKERN_INLINE Floats<8> head_dots(const float* a, const float* b, int heads, int64_t width) {
+  Floats<8> x[8];
 #pragma GCC unroll 8
   for (int k = 0; k < 8; ++k) {
-    products[k] = Floats<8>{};
-    if (first_head + k < shape.heads)
-      for (int64_t at = (first_head + k) * shape.width, end = at + shape.width; at < end; at += 8)
-        products[k] += load<8>(a + at) * load<8>(b + at);
+    Floats<8> products{};
+    if (k < heads) {
+      int64_t at = k * width;
+      for (const int64_t end = at + (width & ~7); at < end; at += 8) products += load<8>(a + at) * load<8>(b + at);
+      if (width & 7) products += load_first<8>(a + at, width & 7) * load_first<8>(b + at, width & 7);
+    }
+    x[k] = products;
   }
-  return sums_of(products);
+  const auto fold = [](Floats<8> u, Floats<8> v) {
+    return shuffled<0, 2, 8, 10, 4, 6, 12, 14>(u, v) + shuffled<1, 3, 9, 11, 5, 7, 13, 15>(u, v);
+  };
+  const Floats<8> low = fold(fold(x[0], x[1]), fold(x[2], x[3])), high = fold(fold(x[4], x[5]), fold(x[6], x[7]));
+  return shuffled<0, 1, 2, 3, 8, 9, 10, 11>(low, high) + shuffled<4, 5, 6, 7, 12, 13, 14, 15>(low, high);
 }
 
 // One sum for the edges whose score is positive, and one for the others.
 class SignedSums {
  public:
-  explicit SignedSums(Shape shape) : shape_(shape), span_(8 * shape.width), lines_(shape.width), head_of_(shape.width) {
-    for (int64_t eighth = 0; eighth < shape.width; ++eighth) head_of_[eighth] = eighth * 8 / shape.width;
+  explicit SignedSums(Shape shape)
+      : shape_(shape),
+        group_(shape.group()),
+        one_head_(shape.heads == 1 || shape.width % kLanes == 0),
+        sums_((group_ * shape.width + kLanes - 1) / kLanes),
+        heads_(sums_.size()) {
+    for (int64_t at = 0; at < group_ * shape.width; ++at) heads_[at / kLanes][at % kLanes] = at / shape.width;
   }
 
-  HETKERN_INLINE void clear() { empty_ = true; }
+  // Starts on a row, for so many heads.
+  HETKERN_INLINE void clear(int heads) { empty_ = true, span_ = heads * shape_.width; }
 
-  // Sets the weights, by head, of the batch's k-th column and, in a vector of 16, of the next.
-  template <typename Vector>
-  HETKERN_INLINE void set_weights(int64_t k, Vector positive, Vector other) {
-    store(weights_[0] + 8 * k, positive);
-    store(weights_[1] + 8 * k, other);
+  // Sets a vector of the batch's weights, which lie as its scores do: a group of heads for each column.
+  HETKERN_INLINE void set_weights(int64_t lane, Vector positive, Vector other) {
+    store(weights_ + lane, positive);
+    store(weights_ + kWeights + lane, other);
   }
 
-  // Adds these rows of a table. With kSided, a row holds a vector for each side; otherwise one serves both.
+  // Adds these rows of a table that stops at `end`. With kSided, a row holds a vector for each side; otherwise one
+  // serves both.
   template <bool kSided>
-  HETKERN_INLINE void add(const float* table, const int32_t* ids, int64_t count, int64_t first_head) {
-    const int64_t span = std::min<int64_t>(8, shape_.heads - first_head) * shape_.width;
-    table += first_head * shape_.width;
-    int64_t at = 0;
-    for (; at + 4 * kLanes <= span; at += 4 * kLanes) add_tile<kLanes, 4, kSided>(table, ids, count, at);
-    if (at + 2 * kLanes <= span) add_tile<kLanes, 2, kSided>(table, ids, count, at), at += 2 * kLanes;
-    for (; at < span; at += 8) add_tile<8, 1, kSided>(table, ids, count, at);
+  HETKERN_INLINE void add(const float* table, const float* end, const int32_t* ids, int64_t count) {
+    one_head_ ? add_tiles<kSided, true>(table, end, ids, count) : add_tiles<kSided, false>(table, end, ids, count);
     empty_ = false;
   }
 
-  // Calls visit(head in the group, offset in the group's features, positive, other) for every 8 features.
+  // Calls visit(offset in the group's features, lanes in use, positive, other) for each vector of features. The other
+  // lanes may hold anything.
   template <typename Visit>
-  HETKERN_INLINE void each(int64_t first_head, const Visit& visit) {
-    if (empty_) std::fill(lines_.begin(), lines_.end(), Line{});
-    const int64_t span = std::min<int64_t>(8, shape_.heads - first_head) * shape_.width;
-    for (int64_t at = 0; at < span; at += 8)
-      visit(head_of_[at / 8], at, load<8>(&sums_[at]), load<8>(&sums_[span_ + at]));
+  HETKERN_INLINE void each(const Visit& visit) {
+    if (empty_) std::fill(sums_.begin(), sums_.end(), Sides{});
+    for (int64_t at = 0, span = span_; at < span; at += kLanes)
+      visit(at, lanes_left<kLanes>(at, span), sums_[size_t(at) / kLanes].positive, sums_[size_t(at) / kLanes].other);
+  }
+
+  // For each feature of the vector at this offset, its head's value.
+  HETKERN_INLINE Vector spread(const float* by_head, int64_t at) const {
+    const Ints<kLanes> heads = heads_[size_t(at) / kLanes];
+    return one_head_ ? spread<true>(by_head, heads) : spread<false>(by_head, heads);
   }
 
  private:
-  struct alignas(64) Line {
-    float floats[16];
+  struct Sides {
+    Vector positive, other;
   };
 
-  // The weights of the features from `at` on, from a column's weights by head.
-  template <int L>
-  HETKERN_INLINE auto spreader(int64_t at) const {
-    const int low = head_of_[at / 8];
-#ifdef __AVX512F__
-    if constexpr (L == 16) {
-      const Simd<16>::Ints upper{0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1};
-      const auto heads = upper * (head_of_[at / 8 + 1] - low) + low;
-      return [heads](const float* weights) { return _mm512_permutexvar_ps((__m512i)heads, load<16>(weights)); };
-    } else
-#endif
-      return [low](const float* weights) { return splat<L>(weights[low]); };
+  // Not inlined, so that the loops have all registers to themselves.
+  template <bool kSided, bool kOneHead>
+  __attribute__((noinline, flatten)) void add_tiles(const float* table, const float* end, const int32_t* ids,
+                                                    int64_t count) {
+    for (int64_t first = 0; first * kLanes < span_; first += 4) {
+      const int64_t left = span_ - first * kLanes;
+      if (left > 3 * kLanes)
+        add_tile<kSided, kOneHead, 0, 1, 2, 3>(table, end, ids, count, first);
+      else if (left > 2 * kLanes)
+        add_tile<kSided, kOneHead, 0, 1, 2>(table, end, ids, count, first);
+      else if (left > kLanes)
+        add_tile<kSided, kOneHead, 0, 1>(table, end, ids, count, first);
+      else
+        add_tile<kSided, kOneHead, 0>(table, end, ids, count, first);
+    }
   }
 
-  // Holds kVectors vectors of each sum in registers through the whole batch.
-  template <int L, int kVectors, bool kSided>
-  HETKERN_INLINE void add_tile(const float* table, const int32_t* ids, int64_t count, int64_t at) {
+  // Holds the vectors first + kNth of each sum in registers through the whole batch. Given a loop over them in place
+  // of the pack, GCC would keep them in memory.
+  template <bool kSided, bool kOneHead, int... kNth>
+  HETKERN_INLINE void add_tile(const float* table, const float* end, const int32_t* ids, int64_t count, int64_t first) {
+    constexpr int kLast = sizeof...(kNth) - 1;
     const int64_t features = shape_.features(), stride = kSided ? 2 * features : features;
-    const auto next = [&](int v) { return spreader<L>(at + v % kVectors * L); };
-    const decltype(next(0)) spread[] = {next(0), next(1), next(2), next(3)};
-    Floats<L> positive[kVectors] = {}, other[kVectors] = {};
-    for (int64_t k = 0; k < count; ++k) {
-      const float* row = table + ids[k] * stride + at;
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) {
-        const Floats<L> x = load<L>(row + v * L);
-        positive[v] += spread[v](weights_[0] + 8 * k) * x;
-        other[v] += spread[v](weights_[1] + 8 * k) * (kSided ? load<L>(row + features + v * L) : x);
-      }
-    }
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      float* to = &sums_[at + v * L];
-      store(to, empty_ ? positive[v] : positive[v] + load<L>(to));
-      store(to + span_, empty_ ? other[v] : other[v] + load<L>(to + span_));
-    }
+    const Ints<kLanes> heads[] = {heads_[first + kNth]...};
+    Sides tile[] = {(void(kNth), Sides{Vector{}, Vector{}})...};
+    const auto add = [&](int nth, Sides& to, const float* row, const float* weights) {
+      const auto read = [&](const float* from) { return nth < kLast ? load<kLanes>(from) : load_before(from, end); };
+      const Vector x = read(row);
+      to.positive += spread<kOneHead>(weights, heads[nth]) * x;
+      to.other += spread<kOneHead>(weights + kWeights, heads[nth]) * (kSided ? read(row + features) : x);
+    };
+    table += first * kLanes;
+    for (int64_t k = 0; k < count; ++k)
+      (add(kNth, tile[kNth], table + ids[k] * stride + kNth * kLanes, weights_ + k * group_), ...);
+    const auto settle = [&](Sides& to, Sides batch) {
+      to = empty_ ? batch : Sides{to.positive + batch.positive, to.other + batch.other};
+    };
+    Sides* sums = &sums_[first];
+    (settle(sums[kNth], tile[kNth]), ...);
   }
+
+  template <bool kOneHead>
+  static HETKERN_INLINE Vector spread(const float* by_head, Ints<kLanes> heads) {
+    return kOneHead ? splat<kLanes>(by_head[heads[0]]) : picked<kLanes>(by_head, heads);
+  }
+
+  static constexpr int64_t kWeights = 8 * kBatch + 16;
 
   const Shape shape_;
-  const int64_t span_;
-  std::vector<Line> lines_;
-  float* const sums_ = lines_.front().floats;  // [2, span]
-  std::vector<int> head_of_;                   // for every 8 features of the group
+  const int64_t group_;
+  const bool one_head_;  // whether no vector of features spans two heads
+  std::vector<Sides> sums_;
+  std::vector<Ints<kLanes>> heads_;  // of each feature of the group
+  int64_t span_ = 0;
   bool empty_ = true;
-  alignas(64) float weights_[2][8 * (kBatch + 2)] = {};
+  alignas(64) float weights_[2 * kWeights] = {};  // of the positive side, then of the other
 };
 
 }  // namespace hetkern

@@ -1,8 +1,7 @@
 // Attention over CSR rows and bicliques. hetkern/ops/scoring.py gives the contract.
 //
-// Both passes do the same thing, from opposite sides: for each row and group of 8 heads, weigh a batch of edges,
-// then add the columns' vectors into one sum for positive scores and one for the rest. The launcher pads widths,
-// and the heads of everything that is not a feature, to multiples of 8.
+// Both passes do the same thing, from opposite sides: for each row and group of heads, weigh a batch of edges,
+// then add the columns' vectors into one sum for positive scores and one for the rest.
 #pragma once
 
 #include <algorithm>
@@ -15,54 +14,6 @@ namespace hetkern {
 
 // What a call asks for beyond plain attention. The two common cases get loops of their own.
 enum Extras { kNothing, kDropoutAlone, kAnything };
-
-// What a pass knows of the row and the heads at hand.
-struct Place {
-  int64_t row, first_head;
-};
-
-// The lanes of a vector hold 8 heads of one edge, or of two.
-using Vector = Floats<kLanes>;
-using Words = Simd<kLanes>::Words;
-
-HETKERN_INLINE Vector pair(Floats<8> first, [[maybe_unused]] Floats<8> second) {
-#ifdef __AVX512F__
-  return _mm512_insertf32x8(_mm512_castps256_ps512(first), second, 1);
-#else
-  return first;
-#endif
-}
-
-HETKERN_INLINE Vector twice(Floats<8> x) { return pair(x, x); }
-
-HETKERN_INLINE Floats<8> both_added(Vector x) {
-  Floats<8> edge[kLanes / 8];
-  std::memcpy(edge, &x, sizeof x);
-  return kLanes == 16 ? edge[0] + edge[kLanes / 8 - 1] : edge[0];
-}
-
-// The edges in one vector, by their places in `indices`.
-struct EdgeLanes {
-  int64_t first, second;  // equal where only one edge is left
-
-  // The 8 floats at table[ids[place] * stride], for each edge.
-  template <typename Id>
-  HETKERN_INLINE Vector gather(const float* table, const Id* ids, int64_t stride) const {
-    return pair(load<8>(table + ids[first] * stride), load<8>(table + ids[second] * stride));
-  }
-
-  // Each edge's word, in all of its lanes.
-  HETKERN_INLINE Words spread(const int32_t* words) const {
-    const auto lanes = [&](int64_t place) { return (Floats<8>)(Simd<8>::Ints{} + words[place]); };
-    return (Words)pair(lanes(first), lanes(second));
-  }
-
-  // Zeroes the lanes of a repeated edge.
-  HETKERN_INLINE Vector once(Vector x) const {
-    static constexpr float kOnesThenZeros[24] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
-    return kLanes == 16 ? x * load<kLanes>(kOnesThenZeros + 8 * (first == second)) : x;
-  }
-};
 
 // What the two passes share: the walk over a row's edges and scanned bicliques.
 template <bool kBackward>
@@ -94,18 +45,18 @@ class RowWalker {
 
   // Adds the row's edges to the sums. weigh(edges, x) returns the edges' softmax weights and sets their scores x;
   // tally(positive, other) takes those weights split by sign; settle() follows each batch.
-  template <Extras kExtras, typename Weigh, typename Tally, typename Settle>
-  HETKERN_INLINE void add_edges(Place at, const Weigh& weigh, const Tally& tally, const Settle& settle) {
+  template <Extras kExtras, int kGroup, typename Weigh, typename Tally, typename Settle>
+  HETKERN_INLINE void add_edges(Place<kGroup> at, const Weigh& weigh, const Tally& tally, const Settle& settle) {
+    constexpr int kEdges = EdgeLanes<kGroup>::kEdges;
     each_range(at.row, [&](int64_t first, int64_t last, int32_t salt) {
-      Words head;
-      for (int lane = 0; lane < kLanes; ++lane) head[lane] = at.first_head + lane % 8;
-      const Words row_key = kExtras == kNothing ? Words{} : dropout_.row_key(at.row, head, salt);
+      const Words row_key = kExtras == kNothing ? Words{} : dropout_.row_key(at.row, at.head_numbers(), salt);
       for (; first < last; first += kBatch) {
         const int64_t end = std::min(first + kBatch, last);
-        for (int64_t edge = first; edge < end; edge += kLanes / 8) {
-          const EdgeLanes edges{edge, std::min(edge + kLanes / 8 - 1, end - 1)};
-          prefetch(edges.first, at);
-          if (kLanes == 16) prefetch(edges.second, at);
+        // The columns that come soon, in this row or in the next ones.
+        const int32_t* coming = rows_.indices + std::min(kAhead, rows_.places - end);
+        for (int64_t edge = first; edge < end; edge += kEdges) {
+          const EdgeLanes<kGroup> edges{edge, end - 1};
+          if (!cached_) prefetch(edges, coming, at);
           Vector x;
           const Vector p = edges.once(weigh(edges, x));
           Vector positive = x > 0.f ? p : Vector{}, other = x > 0.f ? Vector{} : p;
@@ -115,79 +66,115 @@ class RowWalker {
             if (kExtras == kAnything) factor *= edge_weight(edges, at);
             positive *= factor, other *= factor;
           }
-          sums_.set_weights(edge - first, positive, other);
+          sums_.set_weights((edge - first) * kGroup, positive, other);
         }
         settle();
-        sums_.add<false>(columns_, rows_.indices + first, end - first, at.first_head);
+        sums_.add<false>(columns_ + at.first_head * shape_.width, columns_ + shape_.nodes * features_,
+                         rows_.indices + first, end - first);
       }
     });
   }
 
-  // Adds the row's scanned bicliques. weigh(peak, positive, other) sets the factors on a biclique's two sums;
-  // returns the weighted total of each side's scalar.
-  template <typename Weigh>
-  HETKERN_INLINE void add_scanned(Place at, Floats<8>& positive_total, Floats<8>& other_total, const Weigh& weigh) {
-    if (!scanned_.sums) return;
-    const int64_t last = rows_.member_ptr[at.row + 1], stride = shape_.padded_heads();
+  // Adds the row's scanned bicliques, which only plain attention has. weigh(peak, positive, other) sets the factors
+  // on a biclique's two sums; returns the weighted total of each side's scalar.
+  template <Extras kExtras, int kGroup, typename Weigh>
+  HETKERN_INLINE void add_scanned(Place<kGroup> at, Vector& positive_total, Vector& other_total, const Weigh& weigh) {
+    if (kExtras != kNothing || !scanned_.sums) return;
+    const int64_t last = rows_.member_ptr[at.row + 1];
     for (int64_t first = rows_.member_ptr[at.row]; first < last; first += kBatch) {
       const int64_t count = std::min(kBatch, last - first);
+      const int32_t* entries = rows_.members + first;
       for (int64_t k = 0; k < count; ++k) {
-        const int64_t entry = rows_.members[first + k];
-        const float* scalars = scanned_.scalars + entry * 2 * stride + at.first_head;
-        Floats<8> positive, other;
-        weigh(peak_of(entry, at), positive, other);
-        positive_total += positive * load<8>(scalars), other_total += other * load<8>(scalars + stride);
-        sums_.set_weights(k, positive, other);
+        const float* scalars = scanned_.scalars + entries[k] * shape_.heads * 2;
+        Vector positive, other;
+        weigh(peak_of(entries[k], at), positive, other);
+        positive_total += positive * at.read(scalars), other_total += other * at.read(scalars + shape_.heads);
+        sums_.set_weights(k * kGroup, positive, other);
       }
-      sums_.add<true>(scanned_.sums, rows_.members + first, count, at.first_head);
+      sums_.add<true>(scanned_.sums + at.first_head * shape_.width, scanned_.end, entries, count);
     }
   }
 
-  // Fetches the scores and the first 64 features of a column that comes soon, in this row or in the next ones.
-  HETKERN_INLINE void prefetch(int64_t place, Place at) const {
-    const int64_t column = rows_.indices[std::min(place + 16, rows_.places - 1)];
-    const float* features = columns_ + column * shape_.features() + at.first_head * shape_.width;
-    for (int line = 0; line < 4; ++line) __builtin_prefetch(features + 16 * line);
-    for (int line = 0; line < kBackward + 1; ++line)
-      __builtin_prefetch(column_stats_ + column * (kBackward ? kPackedFields : 1) * shape_.padded_heads() +
-                         at.first_head + 16 * line);
+  // Known to the compiler where one group holds all heads.
+  template <int kGroup>
+  HETKERN_INLINE int64_t padded_heads(Place<kGroup>) const {
+    return kGroup < 8 ? kGroup : padded_heads_;
   }
 
-  HETKERN_INLINE Floats<8> peak_of(int64_t entry, Place at) const {
-    return load<8>(scanned_.peak + rows_.block[entry] * shape_.padded_heads() + at.first_head);
+  // Fetches the scores and the first 64 features of the columns that `coming` has in the places of these edges.
+  template <int kGroup>
+  HETKERN_INLINE void prefetch(EdgeLanes<kGroup> edges, const int32_t* coming, Place<kGroup> at) const {
+    for (int nth = 0; nth < edges.kEdges; ++nth) {
+      const int64_t column = coming[edges.place(nth)], step = kGroup == 8 ? 16 : prefetch_step_;
+      const float* stats = column_stats_ + column * kStats * padded_heads(at) + at.first_head;
+      const float* features = columns_ + column * features_ + at.first_head * shape_.width;
+      for (int line = 0; 16 * line < kStats * kGroup; ++line) __builtin_prefetch(stats + 16 * line);
+      for (int line = 0; line < 4; ++line) __builtin_prefetch(features + step * line);
+    }
   }
 
-  template <Extras kExtras>
-  HETKERN_INLINE Vector dropout_factor(EdgeLanes edges, Words row_key) const {
+  template <int kGroup>
+  HETKERN_INLINE Vector peak_of(int64_t entry, Place<kGroup> at) const {
+    return at.read(scanned_.peak + rows_.block[entry] * shape_.heads);
+  }
+
+  template <Extras kExtras, int kGroup>
+  HETKERN_INLINE Vector dropout_factor(EdgeLanes<kGroup> edges, Words row_key) const {
     if (kExtras == kAnything && !scoring_.seed) return splat<kLanes>(1.f);
-    const Words salts = kExtras == kAnything && scoring_.salts ? edges.spread(scoring_.salts) : Words{};
-    const auto hash =
-        (Simd<kLanes>::Ints)Dropout::hash(row_key + dropout_.column_key(edges.spread(rows_.indices), salts));
+    const Words salts = kExtras == kAnything && scoring_.salts ? edges.spread(scoring_.salts, rows_.places) : Words{};
+    const Words key = row_key + dropout_.column_key(edges.spread(rows_.indices, rows_.places), salts);
+    const auto hash = (Ints<kLanes>)Dropout::hash(key);
     return hash >= scoring_.threshold ? splat<kLanes>(scoring_.scale) : Vector{};
   }
 
-  HETKERN_INLINE Vector edge_term(const float* term, EdgeLanes edges, Place at, float absent) const {
-    return term ? edges.gather(term + at.first_head, scoring_.edge_ids, shape_.padded_heads()) : splat<kLanes>(absent);
+  template <int kGroup>
+  HETKERN_INLINE Vector edge_term(const float* term, EdgeLanes<kGroup> edges, Place<kGroup> at, float absent) const {
+    return term ? edges.gather(term + at.first_head, scoring_.edge_ids, padded_heads(at)) : splat<kLanes>(absent);
   }
 
-  HETKERN_INLINE Vector edge_weight(EdgeLanes edges, Place at) const {
+  template <int kGroup>
+  HETKERN_INLINE Vector edge_weight(EdgeLanes<kGroup> edges, Place<kGroup> at) const {
     return edge_term(scoring_.edge_weight, edges, at, 1.f);
   }
 
   // A source's score plus the edge's. Both passes add in this order, so they agree on each sign.
-  template <Extras kExtras>
-  HETKERN_INLINE Vector with_edge_score(Vector s_src, EdgeLanes edges, Place at) const {
+  template <Extras kExtras, int kGroup>
+  HETKERN_INLINE Vector with_edge_score(Vector s_src, EdgeLanes<kGroup> edges, Place<kGroup> at) const {
     return kExtras != kAnything ? s_src : s_src + edge_term(scoring_.edge_score, edges, at, 0.f);
   }
+
+  static constexpr int64_t kAhead = 16;  // edges, for prefetching
+  static constexpr int64_t kStats = kBackward ? kPackedFields : 1;
 
   const Rows rows_;
   const Scoring scoring_;
   const Scanned scanned_;
   const Shape shape_;
+  const int64_t padded_heads_ = shape_.padded_heads(), features_ = shape_.features();
+  const int64_t prefetch_step_ = std::min<int64_t>(16, (features_ - 1) / 3);  // stays within a short row
+  // Whether the columns fit a core's cache, so that prefetching would only cost time.
+  const bool cached_ = shape_.nodes * (features_ + kStats * padded_heads_) * sizeof(float) < (1 << 20);
   const float *const columns_, *const column_stats_;
   Dropout dropout_;
   SignedSums sums_;
 };
+
+// Flattened, because GCC would otherwise leave calls to lambdas in the innermost loops.
+template <Extras kExtras, int kGroup, typename Pass>
+__attribute__((noinline, flatten)) void walk(Pass& pass, WorkQueue& queue, int64_t heads) {
+  queue.each([&](int64_t row) {
+    for (int64_t head = 0; head < (kGroup < 8 ? 1 : heads); head += kGroup)
+      pass.template run<kExtras>(Place<kGroup>{row, head, kGroup < 4 ? kGroup : lanes_left<kGroup>(head, heads)});
+  });
+}
+
+template <Extras kExtras, typename Pass>
+void walk(Pass& pass, WorkQueue& queue, Shape shape) {
+  if (shape.group() == 1) walk<kExtras, 1>(pass, queue, shape.heads);
+  if (shape.group() == 2) walk<kExtras, 2>(pass, queue, shape.heads);
+  if (shape.group() == 4) walk<kExtras, 4>(pass, queue, shape.heads);
+  if (shape.group() == 8) walk<kExtras, 8>(pass, queue, shape.heads);
+}
 
 template <typename Pass, typename Pointers>
 void run_rows(int64_t num_rows, int64_t num_edges, const Rows& rows, const Scoring& scoring, const Scanned& scanned,
@@ -196,16 +183,12 @@ void run_rows(int64_t num_rows, int64_t num_edges, const Rows& rows, const Scori
   WorkQueue queue(num_rows, 2048 / (num_edges / num_rows + 8) + 1);
   queue.run([&] {
     Pass pass(rows, scoring, scanned, tensors, shape);
-    queue.each([&](int64_t row) {
-      for (int64_t head = 0; head < shape.heads; head += 8) {
-        if (scoring.salts || scoring.edge_ids)
-          pass.template run<kAnything>({row, head});
-        else if (scoring.seed)
-          pass.template run<kDropoutAlone>({row, head});
-        else
-          pass.template run<kNothing>({row, head});
-      }
-    });
+    if (scoring.salts || scoring.edge_ids)
+      walk<kAnything>(pass, queue, shape);
+    else if (scoring.seed)
+      walk<kDropoutAlone>(pass, queue, shape);
+    else
+      walk<kNothing>(pass, queue, shape);
   });
 }
 

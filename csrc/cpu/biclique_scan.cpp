@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "cpu/rows.h"
-#include "cpu/simd.h"
+#include "cpu/shuffles.h"
 
 namespace hetkern {
 namespace {
@@ -52,7 +52,7 @@ class Scanner {
     sort_columns(block, head);
     const float top_row = find_cuts(block, head);
     const float peak = std::max(kLowestTop, backward_ ? top_row : scores_[count_ - 1]);
-    out_.peak[block * shape_.padded_heads() + head] = peak;
+    out_.peak[block * shape_.heads + head] = peak;
     weigh(peak, head);
     for (int side = 0; side < 2; ++side) {
       sum_from_end(side, head);
@@ -62,7 +62,7 @@ class Scanner {
 
  private:
   HETKERN_INLINE float stat(int64_t column, int field, int64_t head) const {
-    return t_.column_stats[(column * (backward_ ? kPackedFields : 1) + field) * shape_.padded_heads() + head];
+    return t_.column_stats[(column * (backward_ ? kPackedFields : 1) + field) * padded_heads_ + head];
   }
 
   HETKERN_INLINE int64_t column(int64_t k) const { return uint32_t(keys_[k]); }
@@ -104,7 +104,7 @@ class Scanner {
       float bound[8];
       int64_t cut[8] = {};
       for (int k = 0; k < 8; ++k)
-        bound[k] = -t_.row_scores[rows[std::min(first + k, num_rows - 1)] * shape_.padded_heads() + head];
+        bound[k] = -t_.row_scores[rows[std::min(first + k, num_rows - 1)] * shape_.heads + head];
       for (int64_t left = count_; left > 1; left -= left / 2)
         for (int k = 0; k < 8; ++k) cut[k] += left / 2 * (scores_[cut[k] + left / 2 - 1] <= bound[k]);
       for (int k = 0; k < 8; ++k) cuts_[first + k] = cut[k] + (scores_[cut[k]] <= bound[k]);
@@ -116,19 +116,20 @@ class Scanner {
   // Line c of the tables becomes the side's sum for a cut at c: of the columns from c on, or of those before it.
   HETKERN_INLINE void sum_from_end(int side, int64_t head) {
     const int64_t width = shape_.width, step = side ? 1 : -1, start = side ? 0 : count_;
-    table_.resize((count_ + 1) * width);
+    table_.resize((count_ + 1) * line_floats_);
     scalar_table_.resize(count_ + 1);
     for (int64_t cell = 0; cell < width; cell += 8) {
       // Runs of 64 are summed from zero, which keeps the rounding error of a large biclique small.
       Floats<8> done{}, run{};
       double scalar = 0;
+      const int used = lanes_left<8>(cell, width);
       for (int64_t taken = 0, line = start;; line += step) {
-        store(&table_[line * width + cell], done + run);
+        store(&table_[line * line_floats_ + cell], done + run);
         scalar_table_[line] = scalar;
         if (taken == count_) break;
         if (++taken % 64 == 0) done += run, run = Floats<8>{};
         const int64_t k = side ? line : line - 1;
-        run += weights_[side][k] * load<8>(t_.values + (column(k) * shape_.heads + head) * width + cell);
+        run += weights_[side][k] * load_first<8>(t_.values + (column(k) * shape_.heads + head) * width + cell, used);
         scalar += weights_[side][k] * scalars_[k];
       }
     }
@@ -139,8 +140,9 @@ class Scanner {
     for (int64_t entry = first; entry < rows_.row_ptr[block + 1]; ++entry) {
       const int64_t cut = cuts_[entry - first];
       float* to = out_.sums + ((entry * 2 + side) * shape_.heads + head) * width;
-      for (int64_t cell = 0; cell < width; cell += 8) store(to + cell, load<8>(&table_[cut * width + cell]));
-      out_.scalars[(entry * 2 + side) * shape_.padded_heads() + head] = scalar_table_[cut];
+      for (int64_t cell = 0; cell < width; cell += 8)
+        store_first(to + cell, load<8>(&table_[cut * line_floats_ + cell]), lanes_left<8>(cell, width));
+      out_.scalars[(entry * 2 + side) * shape_.heads + head] = scalar_table_[cut];
     }
   }
 
@@ -148,6 +150,7 @@ class Scanner {
   const ScanTensors t_;
   const Scanned out_;
   const Shape shape_;
+  const int64_t padded_heads_ = shape_.padded_heads(), line_floats_ = (shape_.width + 7) & ~7;
   const float slope_;
   const bool backward_;
   int64_t count_ = 0;

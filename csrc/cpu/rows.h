@@ -25,25 +25,28 @@ struct Rows {
   }
 };
 
-// Features are [nodes, heads, width], with the width a multiple of 8. Scores are [nodes, padded heads].
+// Features are [nodes, heads, width]. Heads are taken in groups of 1, 2, 4 or 8, and the scores that are gathered for
+// each edge are padded to whole groups: the columns', and the edges' own.
 struct Shape {
-  int64_t heads, width;
+  int64_t nodes, heads, width;
 
-  static Shape of(const Tensor& features) { return {features.size(1), features.size(2)}; }
-  int64_t padded_heads() const { return (heads + 7) & ~7; }
+  static Shape of(const Tensor& features) { return {features.size(0), features.size(1), features.size(2)}; }
+  int64_t group() const { return heads > 4 ? 8 : heads > 2 ? 4 : heads; }
+  int64_t padded_heads() const { return (heads + group() - 1) & -group(); }
   int64_t features() const { return heads * width; }
 };
 
 // The scan's result, or nulls. Side 0 sums a biclique's columns whose score with the entry's row is positive, and
 // side 1 the rest.
 struct Scanned {
-  float* peak;     // [blocks, padded heads]: the top source score of each biclique
-  float* sums;     // [entries, 2, heads, width]
-  float* scalars;  // [entries, 2, padded heads]
+  float* peak;       // [blocks, heads]: the top source score of each biclique
+  float* sums;       // [entries, 2, heads, width]
+  float* scalars;    // [entries, 2, heads]
+  const float* end;  // of `sums`
 
   static Scanned read(const Tensors& tensors) {
     TensorReader next(tensors);
-    return {next, next, next};
+    return {next, next, next, tensors[1] ? data<float>(tensors[1]) + tensors[1]->numel() : nullptr};
   }
 };
 

@@ -114,10 +114,11 @@ def test_minus_infinity_masks_edges_segments_and_rows(backend, make):
 
 @pytest.mark.parametrize("make", [cases.sparse, cases.bicliques])
 @pytest.mark.parametrize("poisoned", [0, 1], ids=["h", "s_src"])
-def test_nan_reaches_only_the_rows_that_have_it_as_a_neighbour(backend, make, poisoned):
+@pytest.mark.parametrize("width", [8, 3])
+def test_nan_reaches_only_the_rows_that_have_it_as_a_neighbour(backend, make, poisoned, width):
     adjacency, (src, dst) = make()
     for node in 0, int(src[0]), int(src[-1]):
-        inputs = random_inputs(adjacency)
+        inputs = random_inputs(adjacency, 2, width)
         inputs[poisoned][node, 0] = torch.nan
         out, *_, d_dst = run(backend, adjacency, inputs, random_grad(adjacency, inputs[0]))
         reached = torch.zeros(adjacency.num_dst, 2, dtype=torch.bool)
@@ -128,7 +129,7 @@ def test_nan_reaches_only_the_rows_that_have_it_as_a_neighbour(backend, make, po
 
 def test_nan_in_nodes_without_edges_goes_nowhere(backend):
     adjacency, _ = cases.sparse()
-    inputs = random_inputs(adjacency)
+    inputs = random_inputs(adjacency, 2, 3)
     grad = random_grad(adjacency, inputs[0])
     want = run(backend, adjacency, inputs, grad)
     inputs[0][-1] = inputs[1][-1] = inputs[2][-1] = torch.nan
