@@ -69,7 +69,7 @@ def contenders(kind, batches, compiled=True):
         models["PyG compiled"] = torch.compile(copy.deepcopy(model), dynamic=len(batches) > 1)
     steps = {name: step_of(model, batches) for name, model in models.items()}
     for name, step in steps.items():  # no capture and no second compilation may fall into the race
-        for _ in range(8 if name == "accelerate" else len(batches) - 1):
+        for _ in range(12 if name == "accelerate" else len(batches) - 1):
             step()
     return steps
 

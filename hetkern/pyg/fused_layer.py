@@ -42,7 +42,7 @@ class FusedLayer(MessagePassing):
         """Whether nothing watches or alters the messages, which the kernels never hold."""
         if not (is_matrix(x) and (x.is_cuda or x.is_cpu)) or self._explain or self._overrides_a_step:
             return False
-        if not is_plain(self.aggr_module, SumAggregation) or any([getattr(self, hooks) for hooks in _HOOKS]):
+        if not is_plain(self.aggr_module, SumAggregation) or any(getattr(self, hooks) for hooks in _HOOKS):
             return False
         if any(name in self.__dict__ for name in (*_STEPS, "edge_updater")):
             return False

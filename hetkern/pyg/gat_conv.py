@@ -14,13 +14,12 @@ from hetkern.ops.attention import attention
 from hetkern.ops.fused import dense_backend
 from hetkern.ops.path_scores import WIDEST_ROW, path_scores
 from hetkern.ops.paths import Wiring
-from hetkern.ops.scoring import draw_seed
-from hetkern.pyg.cache import adjacencies_of
+from hetkern.pyg.cache import Graph, adjacencies_of
 from hetkern.pyg.conversion import Request
 from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_plain_linear
 from hetkern.pyg.levels import NodeLevel
 from hetkern.pyg.projection import projected
-from hetkern.pyg.step import run_step
+from hetkern.pyg.replay import run_replayed
 
 
 class GATConv(FusedLayer, torch_geometric.nn.GATConv):
@@ -55,17 +54,16 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
         loops = min(counts) if self.add_self_loops else None
         flipped = self.flow != "source_to_target"
         request = Request(counts[:1], counts[1:], (1,), "edge_index", flipped, loops, ordered=by_edge)
+        backend = dense_backend(None, h, suits=h.shape[1] <= WIDEST_ROW, has_cpu=True)
+        if wiring is not None and not by_edge and backend != "torch":
+            return self._finish(self._attend_in_one_step(graph, request, h, wiring, backend), residual)
+
         edge_score = None
         if by_edge:
             edge_index, edge_score = self._edge_terms(edge_index, edge_attr if has_edge_features else None, counts)
         (adjacency,) = adjacencies_of([graph], request, x_src.device, edge_index.shape[1:] if by_edge else ())
-        slope, dropout = self.negative_slope, self.dropout if self.training else 0.0
-        backend = dense_backend(None, h, suits=h.shape[1] <= WIDEST_ROW, has_cpu=True)
-        if wiring is not None and not by_edge and backend != "torch":
-            step = NodeLevel(adjacency.layout, wiring, slope, dropout, backend)
-            seed = draw_seed(h.device) if dropout else None
-            return self._finish(run_step(step, seed, (h, self.att_src, self.att_dst))[0], residual)
-        arguments = adjacency, *self._scores(h, wiring, counts[1]), slope, dropout
+        dropout = self.dropout if self.training else 0.0
+        arguments = adjacency, *self._scores(h, wiring, counts[1]), self.negative_slope, dropout
         if not return_attention_weights:
             return self._finish(attention(*arguments, edge_score=edge_score).flatten(1), residual)
         out, alpha = attention(*arguments, edge_score=edge_score, return_weights=True)
@@ -92,6 +90,12 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
         if x_dst is x_src and lin_dst is lin_src:
             return h, Wiring(counts[:1], (0,), (0,), counts[1:])
         return torch.cat([h, projected(lin_dst, x_dst)]), Wiring(counts, (0,), (1,), counts[1:])
+
+    @torch.compiler.disable
+    def _attend_in_one_step(self, graph: Graph, request: Request, h: Tensor, wiring: Wiring, backend: str) -> Tensor:
+        (adjacency,), dropout = adjacencies_of([graph], request, h.device), self.dropout if self.training else 0.0
+        step = NodeLevel(adjacency.layout, wiring, self.negative_slope, dropout, backend)
+        return run_replayed(step, self, adjacency, (h, self.att_src, self.att_dst), seeded=dropout != 0)[0]
 
     def _scores(self, h: Tensor, wiring: Wiring | None, num_dst: int) -> tuple[Tensor, Tensor, Tensor]:
         """The sources' messages, and both sides' scores."""

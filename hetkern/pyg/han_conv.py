@@ -15,7 +15,6 @@ from hetkern.ops.attention import attention
 from hetkern.ops.checks import check_tensor
 from hetkern.ops.fused import WIDEST_TILE, dense_backend
 from hetkern.ops.path_scores import path_scores
-from hetkern.ops.scoring import draw_seed
 from hetkern.ops.stacked import stacked
 from hetkern.pyg.cache import Graph, adjacencies_of
 from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_plain_linear
@@ -23,8 +22,7 @@ from hetkern.pyg.han_block import Block, by_destination, plan, request_for
 from hetkern.pyg.joining import Joined
 from hetkern.pyg.levels import BothLevels, NodeLevel
 from hetkern.pyg.projection import projected
-from hetkern.pyg.replay import replayed
-from hetkern.pyg.step import run_step
+from hetkern.pyg.replay import run_replayed
 
 # A layer of fewer edges times channels is bound by its launches. A node of a relation counts as four edges.
 _SMALL_LAYER = {"cuda": 1 << 28, "cpu": 1 << 22}
@@ -130,14 +128,15 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
     ) -> dict[str, Tensor]:
         """The destination types' embeddings, for an eager call that asks for nothing else."""
         blocks, request = plan(tuple(graphs), tuple(counts.items()), joined, self.flow != "source_to_target")
-        k_lin, q, dropout, out = self.k_lin, self.q, self.dropout if self.training else 0.0, {}
+        k_lin, q, dropout = self.k_lin, self.q, self.dropout if self.training else 0.0
+        out: dict[str, Tensor] = {}
         listed = [graphs[relation] for block in blocks for relation in block.relations]
         for block, adjacency in zip(blocks, adjacencies_of(listed, request, q.device), strict=True):
             node_level = NodeLevel(adjacency.layout, block.wiring, self.negative_slope, dropout, backend)
             inputs = [*itertools.chain(*self._parts(h, block)), k_lin.weight, k_lin.bias, q]
-            seed = draw_seed(q.device) if dropout else None
-            step = replayed(Joined(BothLevels(node_level, block.groups)), self, adjacency, seed, inputs)
-            out.update(zip(block.kinds, run_step(step, seed, inputs), strict=True))
+            step = Joined(BothLevels(node_level, block.groups))
+            results = run_replayed(step, self, adjacency, inputs, seeded=dropout != 0)
+            out.update(zip(block.kinds, results, strict=True))
         return out
 
     def _parts(self, h: dict[str, Tensor], block: Block) -> list[list[Tensor]]:

@@ -23,7 +23,7 @@ class Joined(NamedTuple):
         stacks = [*map(stacked, self._lists(inputs)), *inputs[-3:]]
         results, kept = self.levels.forward(seed, stacks, train)
         if len(self.levels.groups) > 1:  # the caller may edit each in place
-            results = torch.split_with_sizes_copy(results[0], self._counts())
+            results = [own.clone() for own in results[0].split_with_sizes(self._counts())]
         return results, [stacks, *kept]
 
     def backward(self, seed: Tensor | None, inputs: Tensors, kept: Kept, grads: Tensors) -> Tensors:

@@ -83,7 +83,7 @@ class BothLevels(NamedTuple):
 
     def twin(self, seed: Tensor | None, reached: Sequence[bool], *inputs: Tensor) -> Tensors:
         (messages,) = self.node_level.twin(seed, reached, *inputs[:3])
-        return semantic_attention(*self._arguments(messages, *inputs[3:]), self.groups, "relu")[:1]
+        return semantic_attention(*self._arguments(messages, *inputs[3:]), groups=self.groups, activation="relu")[:1]
 
     @staticmethod
     def _arguments(messages: Tensor, weight: Tensor, bias: Tensor, q: Tensor) -> Any:

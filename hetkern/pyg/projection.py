@@ -1,5 +1,7 @@
 """A layer's input projection, which on the CPU skips the zeros of bag-of-words features."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -15,13 +17,18 @@ def projected(linear: nn.Module, x: Tensor) -> Tensor:
     """`linear(x)`. Nothing is kept from call to call: x is read anew each time."""
     if torch.compiler.is_compiling() or x.shape[0] < _FEWEST_NODES or x.numel() < _FEWEST_ELEMENTS:
         return linear(x)
+    return _skipping_zeros(linear, x)
+
+
+@torch.compiler.disable  # where a caller cannot be compiled, its callees are tried
+def _skipping_zeros(linear: Any, x: Tensor) -> Tensor:
     if can_scan(x) and _is_wide_product(linear, x) and isinstance(features := compact(x), SparseFeatures):
         bias = None if linear.bias is None else linear.bias[None]
         return project(features, linear.weight.T[None], bias).squeeze(0)
     return linear(x)
 
 
-def _is_wide_product(linear: nn.Module, x: Tensor) -> bool:
+def _is_wide_product(linear: Any, x: Tensor) -> bool:
     if not is_plain_linear(linear) or "forward" in vars(linear) or torch.is_autocast_enabled("cpu"):
         return False
     weight = linear.weight

@@ -29,11 +29,13 @@ class Recording:
         self, run: Callable[[Any, Tensors], Any], seed: Tensor | None, tensors: Tensors, pool: Any = None
     ) -> None:
         self.graph, device = torch.cuda.CUDAGraph(), tensors[0].device
-        with torch.cuda.device(device), Replaying():
+        with torch.cuda.device(device), torch.no_grad(), Replaying():
             run(seed, tensors)  # compiles, and makes whatever is prepared on first use
             if torch.cuda.mem_get_info()[0] < _ROOM:  # a capture can neither use nor free what torch has cached
                 torch.cuda.empty_cache()
-            with torch.cuda.stream(_capture_stream(device)), collector_paused(), kept_by_caller() as self._cached:
+            caller, stream = torch.cuda.current_stream(), _capture_stream(device)
+            stream.wait_stream(caller)  # beginning a capture writes the state of torch's generator
+            with torch.cuda.stream(stream), collector_paused(), kept_by_caller() as self._cached:
                 self.graph.capture_begin(pool, capture_error_mode="thread_local")
                 try:
                     self.seed = None if seed is None else torch.empty_like(seed)
@@ -41,6 +43,7 @@ class Recording:
                     self.result = run(self.seed, self.tensors)
                 finally:
                     self.graph.capture_end()
+            caller.wait_stream(stream)
 
     def replay(self, seed: Tensor | None, tensors: Tensors) -> Any:
         if self.seed is not None and seed is not None:

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from hetkern.graph.adjacency import Adjacency
+from hetkern.ops.scoring import draw_seed
 from hetkern.pyg.recording import Recording
-from hetkern.pyg.step import Kept, Step, Tensors
+from hetkern.pyg.step import Kept, Step, Tensors, run_step
 
-_PLAIN_CALLS = 3  # before a capture, which a short-lived graph would not repay
+_PLAIN_CALLS = 10  # before a capture, which a short-lived graph would not repay
 _KINDS_OF_CALL = 4  # followed for one layer on one adjacency, and again for the results that its losses reach
 # Each replay holds its working memory for as long as its layer and its adjacency live. These bound that, in elements
 # of the sources and messages: for one replay, for all together, and the least that one counts for.
@@ -28,13 +29,16 @@ _reserved = 0  # the sizes of the live replays, and of the dead whose memory tor
 _lock = threading.RLock()
 
 
-def replayed(step: Step, layer: nn.Module, adjacency: Adjacency, seed: Tensor | None, inputs: Tensors) -> Step:
-    """The step for one call: itself, or once equal steps have come often enough, their replay.
+def run_replayed(step: Step, layer: nn.Module, adjacency: Adjacency, inputs: Tensors, seeded: bool) -> Tensors:
+    """The results of a layer's step, from a replay once equal steps have come often enough.
 
     `inputs[0]` holds a row of features for each node of some type.
     """
-    if not inputs[0].is_cuda:
-        return step
+    seed = draw_seed(adjacency.device) if seeded else None
+    return run_step(_replay_of(step, layer, adjacency, seed, inputs) if inputs[0].is_cuda else step, seed, inputs)
+
+
+def _replay_of(step: Step, layer: nn.Module, adjacency: Adjacency, seed: Tensor | None, inputs: Tensors) -> Step:
     size = (adjacency.num_src + adjacency.num_dst) * inputs[0].shape[1]
     if size > _LARGEST or not _is_plain_training(inputs):
         return step
@@ -46,8 +50,7 @@ def replayed(step: Step, layer: nn.Module, adjacency: Adjacency, seed: Tensor | 
         if isinstance(replay, int) and (key in calls or len(calls) < _KINDS_OF_CALL):
             size = max(size, _SMALLEST)
             due = replay >= _PLAIN_CALLS and _reserve(size)
-            with torch.no_grad():
-                calls[key] = replay = _Replay(step, size, seed, inputs) if due else replay + 1
+            calls[key] = replay = _Replay(step, size, seed, inputs) if due else replay + 1
     return step if isinstance(replay, int) else _Call(replay)
 
 
@@ -127,7 +130,7 @@ class _Call:
 
 def _copies(tensors: Tensors) -> Tensors:
     """Clones, in one launch."""
-    return torch._foreach_mul(tensors, 1)
+    return torch._foreach_mul(list(tensors), 1)
 
 
 def _present(tensors: Tensors) -> Tensors:

@@ -7,9 +7,8 @@ import torch_geometric.nn as pyg
 from torch.utils.checkpoint import checkpoint
 
 from hetkern.benchmark.timing import peak_mib
-from hetkern.kernels import tiles
 from hetkern.pyg import replay
-from tests.pyg.support import METADATA, accelerated, assert_as_pyg, assert_same, random_inputs
+from tests.pyg.support import METADATA, accelerated, assert_as_pyg, assert_same, random_edges, random_inputs
 from tests.support import needs_gpu
 
 pytestmark = needs_gpu
@@ -42,7 +41,7 @@ def test_training_repeats_the_bits_of_plain_calls(monkeypatch, inputs, heard):
         torch.manual_seed(1)
         ours = accelerated(conv)
         optimiser = torch.optim.Adam(ours.parameters(), 0.01, weight_decay=0.1)
-        for _ in range(10):
+        for _ in range(replay._PLAIN_CALLS + 6):
             optimiser.zero_grad()
             out = ours(*inputs)
             sum(out[kind].relu_().square().sum() for kind in heard).backward()
@@ -63,6 +62,14 @@ def test_new_features_and_edited_edges(inputs):
     assert_as_pyg(conv, random_inputs()[0], edges, ours=ours)
     edges["b", "r", "a"].data[0] = 1
     assert_as_pyg(conv, random_inputs()[0], edges, ours=ours)
+
+
+@pytest.mark.parametrize("options", [{}, {"bias": False}, {"concat": False}])
+def test_gat_conv(options):
+    conv, edges = pyg.GATConv(5, 3, heads=2, **options).cuda(), random_edges(9, 9, 30)
+    ours = warmed(conv, (torch.randn(9, 5).cuda(), edges))
+    for _ in range(2):
+        assert_as_pyg(conv, torch.randn(9, 5).cuda(), edges, ours=ours)
 
 
 def test_two_forward_passes_then_several_backward_passes(inputs):
@@ -117,6 +124,8 @@ def test_a_replay_dies_with_its_layer(inputs):
 
 
 def test_short_lived_graphs_leave_no_memory_behind(monkeypatch):
+    from hetkern.kernels import tiles
+
     monkeypatch.setattr(replay, "_BUDGET", sum(other.size for other in replay._live) + 2 * replay._SMALLEST)
     monkeypatch.setattr(replay, "_reserved", 2 * replay._BUDGET)
     ours, pinned, reserved = accelerated(layer()), len(tiles._listings._captured), []
