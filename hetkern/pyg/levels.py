@@ -1,7 +1,7 @@
 """Node-level and semantic attention from projected features, as steps with one result."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -83,8 +83,10 @@ class BothLevels(NamedTuple):
 
     def twin(self, seed: Tensor | None, reached: Sequence[bool], *inputs: Tensor) -> Tensors:
         (messages,) = self.node_level.twin(seed, reached, *inputs[:3])
-        return semantic_attention(*self._arguments(messages, *inputs[3:]), groups=self.groups, activation="relu")[:1]
+        return semantic_attention(*self._arguments(messages, *inputs[3:]), self.groups, "relu")[:1]
 
     @staticmethod
-    def _arguments(messages: Tensor, weight: Tensor, bias: Tensor, q: Tensor) -> Any:
+    def _arguments(
+        messages: Tensor, weight: Tensor, bias: Tensor, q: Tensor
+    ) -> tuple[Tensor, None, None, Tensor, Tensor, Tensor]:
         return messages.to(q.dtype), None, None, weight, bias, q[0]

@@ -155,6 +155,7 @@ def test_many_lasting_graphs_share_a_budget(monkeypatch):
 def test_a_whole_step_can_still_be_captured(inputs):
     conv = layer()
     ours, graph = warmed(conv, inputs), torch.cuda.CUDAGraph()
+    gradients(ours(*inputs)["a"].sum(), ours)
     with torch.cuda.graph(graph):
         got = gradients(ours(*inputs)["a"].sum(), ours)
     inputs[0]["b"].normal_()
