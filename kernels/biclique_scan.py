@@ -25,7 +25,7 @@ from hetkern.kernels.attention_lanes import (
     leaky_relu,
     load_lines,
 )
-from hetkern.kernels.biclique_sort import count_up_to, sorted_keys, tile_of
+from hetkern.kernels.biclique_sort import count_up_to, score_of, sorted_keys, tile_of
 
 PEAK = {"BLOCK": 4096, "num_warps": 16}
 
@@ -55,9 +55,7 @@ def _tables(
     part = min(triton.next_power_of_2(width), 32)
     shape = {"H": heads, "D": width, "PART": part, "TILE": TILE, "num_warps": max(1, part // 8)}
     parts = triton.cdiv(width, part)
-    biclique_tile_kernel[count * heads, parts](
-        tiles.tables, keys, values, column_scores, packed, tables, columns, slope, **shape
-    )
+    biclique_tile_kernel[count * heads, parts](tiles.tables, keys, values, packed, tables, columns, slope, **shape)
     biclique_carry_kernel[blocks * heads, parts](tiles.tables, tables, columns, **shape)
     return tables
 
@@ -93,7 +91,6 @@ def biclique_tile_kernel(
     tiles: tl.tuple,
     keys: tl.tensor,
     values: tl.tensor,
-    column_scores: tl.tensor,
     packed: tl.tensor,
     tables: tl.tuple,
     columns: tl.tensor,
@@ -113,8 +110,7 @@ def biclique_tile_kernel(
     head, block, _, last, start = tile_of(tiles, H, TILE)
     d = tl.program_id(1) * PART + tl.arange(0, PART)[None, :]
     if packed is None:
-        highest = tl.load(tiles[3] + tl.load(keys + head * columns + last - 1).to(tl.int32)).to(tl.int64)
-        peak = tl.maximum(tl.load(column_scores + highest * H + head), LOWEST_TOP)
+        peak = tl.maximum(score_of(tl.load(keys + head * columns + last - 1)), LOWEST_TOP)
         tl.store(peaks + block * H + head, peak, start + TILE >= last)
     else:
         peak = tl.load(peaks + block * H + head)
@@ -122,8 +118,8 @@ def biclique_tile_kernel(
         k = tl.arange(0, TILE)[:, None]
         at = start + (k if side else TILE - 1 - k)
         live, line = at < last, head * columns + at
-        node = tl.load(tiles[3] + tl.load(keys + line, live, 0).to(tl.int32)).to(tl.int64)
-        score = tl.load(column_scores + node * H + head, live, 0.0)
+        key = tl.load(keys + line, live, 0)
+        node, score = tl.load(tiles[3] + key.to(tl.int32)).to(tl.int64), score_of(key)
         if packed is None:
             weight = exp((score - peak) * slope if side else score - peak)
             scalar = weight

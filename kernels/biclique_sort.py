@@ -70,6 +70,12 @@ def ordered(tiles: tl.tuple, scores: tl.tensor, at: tl.tensor, live: tl.tensor, 
     return tl.maximum(bits ^ ((bits >> 31) & 0x7FFFFFFF), -0x7FFFFFFF)
 
 
+@triton.jit
+def score_of(key: tl.tensor) -> tl.tensor:
+    bits = (key >> 32).to(tl.int32)
+    return (bits ^ ((bits >> 31) & 0x7FFFFFFF)).to(tl.float32, bitcast=True)
+
+
 @triton.jit(do_not_specialize=["columns"])
 def biclique_values_kernel(
     tiles: tl.tuple, scores: tl.tensor, values: tl.tensor, columns: tl.tensor, H: tl.constexpr, TILE: tl.constexpr

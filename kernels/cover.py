@@ -1,7 +1,7 @@
 """Joins the sources of middle nodes as rows of bits, to cut overlapping bicliques on the GPU.
 
-An item is a destination and a rank. Its set is the sources of that destination's middle nodes up to that rank. A
-program owns WORDS words of one item's set, and programs that run together read the same words of every row.
+An item is a pair of int32: a destination and a rank. Its set is the sources of that destination's middle nodes up to
+that rank. A program owns one part of a set, and programs that run together read the same part of every row.
 """
 
 import torch
@@ -15,30 +15,28 @@ from hetkern.kernels.tiles import cdiv
 SHAPE = {"WORDS": 256, "UNROLL": 4, "num_warps": 1}
 
 
-def parts_of(sources: int) -> int:
-    """The number of programs that share a set."""
-    return cdiv(sources, 32 * SHAPE["WORDS"])
+def words_for(sources: int) -> int:
+    """The length of a row of bits: a whole number of parts."""
+    return cdiv(sources, 32 * SHAPE["WORDS"]) * SHAPE["WORDS"]
 
 
 def packed(right: Csr) -> Tensor:
     """int32 [middle nodes, words]: a bit for each source."""
-    bits = right.indices.new_zeros(right.num_rows, parts_of(right.num_columns) * SHAPE["WORDS"])
+    bits = right.indices.new_zeros(right.num_rows, words_for(right.num_columns))
     with torch.cuda.device_of(bits):
         cover_pack_kernel[(right.num_rows,)](right.indptr, right.indices, bits, bits.shape[1], 128)
     return bits
 
 
-def cover_count(left: Csr, ranks: Tensor, bits: Tensor, items: tuple[Tensor, Tensor]) -> Tensor:
+def cover_count(left: Csr, ranks: Tensor, bits: Tensor, items: Tensor) -> Tensor:
     """int32 [items, parts]: the size of each part of each set."""
-    counts = ranks.new_empty(items[0].shape[0], bits.shape[1] // SHAPE["WORDS"])
+    counts = ranks.new_empty(items.shape[0], bits.shape[1] // SHAPE["WORDS"])
     with torch.cuda.device_of(bits):
         cover_count_kernel[(counts.numel(),)]((*left[:2], ranks, bits), items, counts, *counts.shape, **SHAPE)
     return counts
 
 
-def cover_fill(
-    left: Csr, ranks: Tensor, bits: Tensor, items: tuple[Tensor, Tensor], above: Tensor, ptr: Tensor, out: Tensor
-) -> None:
+def cover_fill(left: Csr, ranks: Tensor, bits: Tensor, items: Tensor, above: Tensor, ptr: Tensor, out: Tensor) -> None:
     """Lists each set, less that of the item `above` it, in rising order. `ptr` has a place for each part."""
     shape = above.shape[0], bits.shape[1] // SHAPE["WORDS"]
     with torch.cuda.device_of(bits):
@@ -95,7 +93,7 @@ def bit_count(x: tl.tensor) -> tl.tensor:
 @triton.jit(do_not_specialize=["count", "parts"])
 def cover_count_kernel(
     factors: tl.tuple,
-    items: tl.tuple,
+    items: tl.tensor,
     counts: tl.tensor,
     count: tl.tensor,
     parts: tl.tensor,
@@ -103,14 +101,14 @@ def cover_count_kernel(
     UNROLL: tl.constexpr,
 ) -> None:
     item, part = tl.program_id(0) % count, tl.program_id(0) // count
-    words = joined(factors, tl.load(items[0] + item), -1, tl.load(items[1] + item), part, parts, WORDS, UNROLL)
+    words = joined(factors, tl.load(items + 2 * item), -1, tl.load(items + 2 * item + 1), part, parts, WORDS, UNROLL)
     tl.store(counts + item * parts + part, tl.sum(bit_count(words)))
 
 
 @triton.jit(do_not_specialize=["count", "parts"])
 def cover_fill_kernel(
     factors: tl.tuple,
-    items: tl.tuple,
+    items: tl.tensor,
     above: tl.tensor,
     ptr: tl.tensor,
     out: tl.tensor,
@@ -122,8 +120,8 @@ def cover_fill_kernel(
     item, part = tl.program_id(0) % count, tl.program_id(0) // count
     first = tl.load(ptr + item * parts + part)
     if first < tl.load(ptr + item * parts + part + 1):
-        low, high = tl.load(items[1] + tl.load(above + item)), tl.load(items[1] + item)
-        words = joined(factors, tl.load(items[0] + item), low, high, part, parts, WORDS, UNROLL)
+        low, high = tl.load(items + 2 * tl.load(above + item) + 1), tl.load(items + 2 * item + 1)
+        words = joined(factors, tl.load(items + 2 * item), low, high, part, parts, WORDS, UNROLL)
         sizes, source = bit_count(words), (part * WORDS + tl.arange(0, WORDS)) * 32
         place, left = tl.cumsum(sizes) - sizes, tl.max(sizes)
         while left > 0:

@@ -14,7 +14,7 @@ from hetkern.graph.csr import Csr
 from hetkern.graph.indexing import MAX_NODES, offsets, owners, pair_keys
 from hetkern.graph.layout import Bicliques
 from hetkern.graph.memory import available_bytes
-from hetkern.graph.prefix_tree import PrefixTree
+from hetkern.graph.prefix_tree import PrefixTree, sent
 from hetkern.graph.product import Product
 
 # The cost rule, in explicit edges' worth of attention. An entry is one source or destination of a block.
@@ -178,8 +178,8 @@ class BitCover:
         self._bits = self._kernels.packed(product.right)
         destination = np.concatenate([np.arange(rows), tree.order[tree.first], [0]], dtype=np.int32)
         rank = np.concatenate([np.full(rows, MAX_NODES), tree.rank, [-1]], dtype=np.int32)
-        self._ranks, *items = (torch.from_numpy(table).to(product.device) for table in (tree.ranks, destination, rank))
-        self._items = tuple(items)
+        self._ranks = sent(tree.ranks, product.device)
+        self._items = sent(np.stack([destination, rank], 1), product.device)
         self._counts = self._kernels.cover_count(product.left, self._ranks, self._bits, self._items)
         sizes = self._counts.sum(1).cpu().numpy()
         self._above = self._blocks_above(sizes)
@@ -195,9 +195,9 @@ class BitCover:
         """Whether the product is dense enough for bits to be quicker than lists, and they take little of the GPU."""
         if product.device.type != "cuda" or why_unusable("triton") is not None:
             return False
-        parts, left = kernels("triton", "cover").parts_of(product.right.num_columns), product.left
-        read = (len(left.indices) + left.num_rows + left.num_columns) * parts * 1024
-        held = (left.num_columns * 1024 + left.num_rows * 64) * parts
+        row_bytes, left = 4 * kernels("triton", "cover").words_for(product.right.num_columns), product.left
+        read = (len(left.indices) + left.num_rows + left.num_columns) * row_bytes
+        held = (left.num_columns + left.num_rows // 16) * row_bytes  # the bits, and the counts of each part
         return read <= _BIT_BYTES * product.instances and (held < 1 << 25 or 4 * held < available_bytes(product.device))
 
     def size(self, stride: int = 1) -> Size:
@@ -205,15 +205,15 @@ class BitCover:
 
     def build(self) -> tuple[Csr, Bicliques | None]:
         left, size, parts = self.product.left, self._size, self._counts.shape[1]
-        above = torch.from_numpy(self._above).to(self.product.device)
+        above = sent(self._above, self.product.device)
         ptr = offsets((self._counts - self._counts.index_select(0, above)).view(-1))
         sources = above.new_empty(size.explicit + int(self._block_sources.sum()))
         self._kernels.cover_fill(left, self._ranks, self._bits, self._items, above, ptr, sources)
         indptr = ptr[: left.num_rows * parts + 1 : parts].contiguous()
         explicit = Csr(indptr, sources[: size.explicit], self.product.right.num_columns)
-        return explicit, self.tree.bicliques(
-            self._block_sources, sources[size.explicit :].clone()
-        ) if size.entries else None
+        if not size.entries:
+            return explicit, None
+        return explicit, self.tree.bicliques(self._block_sources, sources[size.explicit :].clone())
 
     def _blocks_above(self, sizes: np.ndarray) -> np.ndarray:
         """For each item, the one whose sources it leaves out: the nearest block above, or itself if it is no block."""

@@ -46,5 +46,9 @@ class PrefixTree:
         chosen = np.flatnonzero(block_sources)
         src_ptr, dst_ptr = (np.append(0, np.cumsum(sizes[chosen])) for sizes in (block_sources, self.members))
         dst = np.concatenate([self.order[first:last] for first, last in self.nodes[chosen, :2].tolist()])
-        tables = [torch.from_numpy(table).to(src.device) for table in (src_ptr, dst_ptr, dst)]
-        return Bicliques(tables[0], src, *tables[1:])
+        return Bicliques(sent(src_ptr, src.device), src, sent(dst_ptr, src.device), sent(dst, src.device))
+
+
+def sent(table: np.ndarray, device: torch.device) -> Tensor:
+    """On the device, without waiting for it. CUDA has read unpinned memory by the time the call returns."""
+    return torch.from_numpy(table).to(device, non_blocking=device.type == "cuda")
