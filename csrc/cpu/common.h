@@ -22,18 +22,20 @@ namespace hetkern {
 
 using torch::stable::parallel_for;
 
-// For large outputs that nothing has touched yet, whose 4 KiB page faults can cost as much as the kernel.
-template <typename... Outputs>
-void prefer_huge_pages(const Outputs&... outputs) {
+// For large memory that nothing has touched yet, whose 4 KiB page faults can cost as much as the kernel.
+inline void advise_huge_pages(const void* memory, uintptr_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kPage = 2 << 20;
-  for (const OptionalTensor& output : {OptionalTensor(outputs)...}) {
-    const uintptr_t bytes = output ? output->numel() * output->element_size() : 0;
-    if (bytes < 4 * kPage) continue;
-    const uintptr_t start = reinterpret_cast<uintptr_t>(output->data_ptr()), skipped = -start % kPage;
-    madvise(reinterpret_cast<void*>(start + skipped), (bytes - skipped) / kPage * kPage, MADV_HUGEPAGE);
-  }
+  if (bytes < 4 * kPage) return;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(memory), skipped = -start % kPage;
+  madvise(reinterpret_cast<void*>(start + skipped), (bytes - skipped) / kPage * kPage, MADV_HUGEPAGE);
 #endif
+}
+
+template <typename... Outputs>
+void prefer_huge_pages(const Outputs&... outputs) {
+  for (const OptionalTensor& output : {OptionalTensor(outputs)...})
+    if (output) advise_huge_pages(output->data_ptr(), output->numel() * output->element_size());
 }
 
 }  // namespace hetkern

@@ -222,7 +222,7 @@ def _spellings(table: Table, column: str) -> set[str]:
 def _pairs(table: Table, edges: Edges, src: End, dst: End) -> np.ndarray:
     """[2, edges]: each source of a row with each of its destinations."""
     if src[0] is None and dst[0] is None:
-        return np.stack([src[1], dst[1]])
+        return np.stack([src[1], dst[1]], dtype=np.int64)  # torch would widen each end in a copy of its own
     src_rows, dst_rows = (np.arange(len(table)) if rows is None else rows for rows, _ in (src, dst))
     per_src, per_dst = (np.bincount(rows, minlength=len(table)) for rows in (src_rows, dst_rows))
     if len(blank := np.flatnonzero(per_src * per_dst == 0)):

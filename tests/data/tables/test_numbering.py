@@ -22,6 +22,11 @@ def test_texts(monkeypatch, native, values, cut):
     check(values, pa.large_string(), cut)
 
 
+def test_texts_of_each_length_that_differ_in_one_byte():
+    texts = ["a" * at + middle + "a" * rest for at in range(20) for rest in range(20) for middle in ("", "b", "\0")]
+    check(2 * texts, pa.large_string(), 5)
+
+
 def test_enough_texts_for_hashes_to_collide():
     check([f"n{i}" for i in np.random.default_rng(0).integers(10**6, size=400_000).tolist()], pa.large_string(), 1001)
 
