@@ -64,6 +64,13 @@ HETKERN_INLINE auto joined(Vector a, Vector b) {
   return shuffled<sizeof a / 2>(a, b, [](int lane) { return lane; });
 }
 
+#ifdef __AVX512F__
+// GCC 11 finds no single instruction for this one.
+HETKERN_INLINE Floats<16> joined(Floats<8> a, Floats<8> b) {
+  return _mm512_insertf32x8(_mm512_castps256_ps512(a), b, 1);
+}
+#endif
+
 // So many lanes of x, from kFirst on.
 template <int Lanes, int kFirst = 0, typename Vector>
 HETKERN_INLINE Floats<Lanes> part(Vector x) {
