@@ -32,9 +32,10 @@ class Joined(NamedTuple):
             return self._unstacked(*self.levels.backward(seed, kept[0], kept[1:], [stacked(grads)]))
         zeros = next(compress(grads, reached)).new_zeros(max(self._counts()), inputs[0].shape[1])
         grad = torch.cat([zeros[:rows] if x is None else x for x, rows in zip(grads, self._counts(), strict=True)])
-        # A gradient of 0 adds 0 or NaN to the others. Where finding out takes no wait, it is tried first.
+        # A gradient of 0 adds 0 or NaN to what the types share: the tables, and the scorer, whose weight shows any NaN.
+        # Where finding out takes no wait, it is tried first.
         found = self.levels.backward(seed, kept[0], kept[1:], [grad]) if grad.is_cpu else ()
-        if not (found and all(math.isfinite(x.sum()) for x in found)):
+        if not (found and math.isfinite(found[0].sum().item() + found[3].sum().item())):
             levels, stacks = self._silenced(reached, inputs)
             found = levels.backward(seed, stacks, levels.forward(seed, stacks, True)[1], [grad])
             found = found[0][: sum(self._wiring.sizes)], *found[1:]
