@@ -21,7 +21,7 @@ NVCC = shutil.which("nvcc") or shutil.which("nvcc", path=f"{os.getenv('CUDA_HOME
 COMMON_FLAGS = ["-O3", "-std=c++17", "-DTORCH_TARGET_VERSION=0x020a000000000000", "-Icsrc"]
 # Never -ffast-math, which flushes denormals in the whole process, nor -march=native.
 CPU_FLAGS = ["-g0", "-fno-math-errno", "-fno-trapping-math", "-fvisibility=hidden", "-Wno-psabi", "-Wno-uninitialized"]
-AVX2_FLAGS = [*CPU_FLAGS, "-mavx2", "-mfma", "-mpopcnt"]
+AVX2_FLAGS = [*CPU_FLAGS, "-mavx2", "-mfma", "-mf16c", "-mpopcnt"]
 
 # The CPU library is built once for each instruction set. Within one build, GCC turns vector code that was inlined
 # across a target attribute into scalar code, unpredictably and at a tenth of the speed.

@@ -62,7 +62,7 @@ using Tensors = std::vector<OptionalTensor>;
 // Reads a list of optional tensors in order, as the types of the pointers that they initialise.
 class TensorReader {
  public:
-  explicit TensorReader(const Tensors& tensors) : next_(tensors.begin()) {}
+  explicit TensorReader(const Tensors& tensors, int first = 0) : next_(tensors.begin() + first) {}
 
   template <typename T>
   operator T*() {

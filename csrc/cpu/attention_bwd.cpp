@@ -5,8 +5,9 @@ namespace hetkern {
 namespace {
 
 struct BackwardTensors {
-  const float *grad, *h, *s_src, *packed;
-  float *d_h, *d_src, *d_edge_score, *d_edge_weight;
+  Features grad, h, d_h;
+  const float *s_src, *packed;
+  float *d_src, *d_edge_score, *d_edge_weight;
 };
 
 class Backward : RowWalker<true> {
@@ -20,7 +21,7 @@ class Backward : RowWalker<true> {
     const float slope = scoring_.slope;
     const Vector t = at.read(t_.s_src + at.row * shape_.heads);
     Vector positive_offset{}, other_offset{}, positive_batch{}, other_batch{}, delta;
-    sums_.clear(at.heads);
+    sums_.clear(at.first_head, at.heads);
     add_edges<kExtras>(
         at, [&](EdgeLanes<kGroup> edges, Vector& x) { return weigh<kExtras>(edges, at, t, x, delta); },
         [&](Vector positive, Vector other) { positive_batch += positive * delta, other_batch += other * delta; },
@@ -44,18 +45,25 @@ class Backward : RowWalker<true> {
     return exponential(leaky_relu(x, scoring_.slope) - fields[kTop]) * fields[kInverse];
   }
 
+  // The group's features of one node.
+  template <int kGroup>
+  HETKERN_INLINE const float* floats_of(const Features& table, int64_t node, Place<kGroup> at,
+                                        std::vector<float>& spare) const {
+    return table.as_floats((node * shape_.heads + at.first_head) * shape_.width, at.heads * shape_.width, spare.data());
+  }
+
   // The dot products of the source's features with these, by head.
   template <int kGroup>
-  HETKERN_INLINE Vector dots_with(const float* features, Place<kGroup> at) const {
-    const float* h = t_.h + (at.row * shape_.heads + at.first_head) * shape_.width;
-    return at.repeated(head_dots(features, h, at.heads, shape_.width));
+  HETKERN_INLINE Vector dots_with(const float* features, Place<kGroup> at) {
+    return at.repeated(head_dots(features, floats_of(t_.h, at.row, at, own_), at.heads, shape_.width));
   }
 
   template <int kGroup>
   __attribute__((noinline, flatten)) void finish(Place<kGroup> at, Vector offset) {
-    float *d_h = t_.d_h + (at.row * shape_.heads + at.first_head) * shape_.width, *sloped = sloped_.data();
+    const int64_t base = (at.row * shape_.heads + at.first_head) * shape_.width;
+    float* sloped = partner_.data();
     sums_.each([&](int64_t cell, int count, Vector positive, Vector other) {
-      store_first(d_h + cell, positive + other, count);
+      t_.d_h.write(base + cell, positive + other, count);
       store(sloped + cell, positive + other * scoring_.slope);
     });
     // The features of a source without edges may be anything, NaN too.
@@ -63,13 +71,13 @@ class Backward : RowWalker<true> {
   }
 
   template <int kGroup>
-  HETKERN_INLINE void edge_gradients(Place<kGroup> at, Vector t) const {
+  HETKERN_INLINE void edge_gradients(Place<kGroup> at, Vector t) {
     const Words row_key = dropout_.row_key(at.row, at.head_numbers(), 0);
     for (int64_t edge = rows_.indptr[at.row]; edge < rows_.indptr[at.row + 1]; ++edge) {
       const EdgeLanes<kGroup> edges{edge, edge};
       Vector x, delta;
       const Vector p = weigh<kAnything>(edges, at, t, x, delta);
-      const Vector dots = dots_with(t_.grad + (rows_.indices[edge] * shape_.heads + at.first_head) * shape_.width, at);
+      const Vector dots = dots_with(floats_of(t_.grad, rows_.indices[edge], at, partner_), at);
       const Vector along = p * dropout_factor<kAnything>(edges, row_key) * dots;
       const Vector d_x = along * edge_weight(edges, at) - p * delta;
       const int64_t to = scoring_.edge_ids[edge] * shape_.heads;
@@ -79,18 +87,18 @@ class Backward : RowWalker<true> {
   }
 
   const BackwardTensors t_;
-  // The row's positive sum, plus the slope times the other.
-  std::vector<float> sloped_ = std::vector<float>(shape_.group() * shape_.width + kLanes);
+  // Room for the two sides of a dot product.
+  std::vector<float> own_ = std::vector<float>(shape_.group() * shape_.width + kLanes), partner_ = own_;
 };
 
 void attention_bwd(Tensors rows, Tensors scoring, Tensors scanned, Tensors tensors, double slope, double scale,
                    int64_t threshold, int64_t num_edges) {
-  TensorReader next(tensors);
+  TensorReader next(tensors, 3);
   const Tensor& h = *tensors[1];
-  prefer_huge_pages(tensors[4], tensors[5], tensors[6], tensors[7]);
-  run_rows<Backward>(h.size(0), num_edges, Rows::read(rows), Scoring::read(scoring, slope, scale, threshold),
-                     Scanned::read(scanned), BackwardTensors{next, next, next, next, next, next, next, next},
-                     Shape::of(*tensors[0]));
+  prefer_huge_pages(tensors[2], tensors[5], tensors[6], tensors[7]);
+  run_rows<Backward>(
+      h.size(0), num_edges, Rows::read(rows), Scoring::read(scoring, slope, scale, threshold), Scanned::read(scanned),
+      BackwardTensors{tensors[0], tensors[1], tensors[2], next, next, next, next, next}, Shape::of(*tensors[0]));
 }
 
 // The part of the backward pass that needs no edge: s_dst's gradient, and what the sources read of each destination.
@@ -98,13 +106,16 @@ void attention_bwd_nodes(Tensor grad, Tensor exact, Tensor lean, Tensor stats, T
                          Tensor d_dst, double slope) {
   const Shape shape = Shape::of(grad);
   const int64_t stride = shape.padded_heads();
-  const float *g = data<float>(grad), *out = data<float>(exact), *leans = data<float>(lean);
+  const Features gradients(grad);
+  const float *out = data<float>(exact), *leans = data<float>(lean);
   const float *kept = data<float>(stats), *s = data<float>(s_dst);
   float *to = data<float>(packed), *d = data<float>(d_dst);
   prefer_huge_pages(packed, d_dst);
   WorkQueue queue(grad.size(0), 512);
   queue.run([&] {
+    std::vector<float> spare(shape.features() + kLanes);
     queue.each([&](int64_t row) {
+      const float* g = gradients.as_floats(row * shape.features(), shape.features(), spare.data());
       for (int64_t head = 0; head < shape.heads; head += 8) {
         const int heads = lanes_left<8>(head, shape.heads);
         const int64_t own = row * shape.heads + head, base = own * shape.width;
@@ -114,8 +125,9 @@ void attention_bwd_nodes(Tensor grad, Tensor exact, Tensor lean, Tensor stats, T
         pack(kScore, load_first<8>(s + own, heads));
         pack(kTop, load_first<8>(kept + row * 2 * shape.heads + head, heads));
         pack(kInverse, load_first<8>(kept + (row * 2 + 1) * shape.heads + head, heads));
-        pack(kDelta, head_dots(g + base, out + base, heads, shape.width));
-        store_first(d + own, head_dots(g + base, leans + base, heads, shape.width) * float(1 - slope), heads);
+        pack(kDelta, head_dots(g + head * shape.width, out + base, heads, shape.width));
+        store_first(d + own, head_dots(g + head * shape.width, leans + base, heads, shape.width) * float(1 - slope),
+                    heads);
       }
     });
   });

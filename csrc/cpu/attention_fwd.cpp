@@ -7,8 +7,9 @@ namespace hetkern {
 namespace {
 
 struct ForwardTensors {
-  const float *h, *s_src, *s_dst;
-  float *out, *lean, *stats;  // the last two are null in inference
+  Features h, out;
+  const float *s_src, *s_dst;
+  float *exact, *lean, *stats;  // null in inference; `exact` is `out` where that is float32
 };
 
 class Forward : RowWalker<false> {
@@ -38,7 +39,7 @@ class Forward : RowWalker<false> {
     const float slope = scoring_.slope;
     Vector positive_batch{}, other_batch{};
     positive_mass = other_mass = Vector{};
-    sums_.clear(at.heads);
+    sums_.clear(at.first_head, at.heads);
     add_edges<kExtras>(
         at,
         [&](EdgeLanes<kGroup> edges, Vector& x) {
@@ -71,7 +72,7 @@ class Forward : RowWalker<false> {
         high = maximum(high, x), low = minimum(low, x);
       }
     });
-    if (kExtras == kNothing && scanned_.sums)
+    if (kExtras == kNothing && scanned_)
       for (int64_t member = rows_.member_ptr[at.row]; member < rows_.member_ptr[at.row + 1]; ++member)
         high = maximum(high, peak_of(rows_.members[member], at));
     const Vector top = maximum(splat<kLanes>(kLowestTop), leaky_relu(s + high, scoring_.slope));
@@ -89,7 +90,9 @@ class Forward : RowWalker<false> {
     const int64_t base = (at.row * shape_.heads + at.first_head) * shape_.width;
     sums_.each([&](int64_t cell, int count, Vector positive, Vector other) {
       const auto spread = [&](const float* by_head) { return sums_.spread(by_head, cell); };
-      store_first(t_.out + base + cell, (positive + other) * spread(scale), count);
+      const Vector out = (positive + other) * spread(scale);
+      t_.out.write(base + cell, out, count);
+      if (t_.exact && t_.exact != t_.out.start) store_first(t_.exact + base + cell, out, count);
       if (t_.lean) store_first(t_.lean + base + cell, positive * spread(on_positive) - other * spread(on_other), count);
     });
     if (!t_.stats) return;
@@ -103,11 +106,12 @@ class Forward : RowWalker<false> {
 
 void attention_fwd(Tensors rows, Tensors scoring, Tensors scanned, Tensors tensors, double slope, double scale,
                    int64_t threshold, int64_t num_edges) {
-  TensorReader next(tensors);
-  const Tensor& out = *tensors[3];
-  prefer_huge_pages(out, tensors[4], tensors[5]);
+  TensorReader next(tensors, 2);
+  const Tensor& out = *tensors[1];
+  prefer_huge_pages(out, tensors[4], tensors[5], tensors[6]);
   run_rows<Forward>(out.size(0), num_edges, Rows::read(rows), Scoring::read(scoring, slope, scale, threshold),
-                    Scanned::read(scanned), ForwardTensors{next, next, next, next, next, next}, Shape::of(*tensors[0]));
+                    Scanned::read(scanned), ForwardTensors{tensors[0], tensors[1], next, next, next, next, next},
+                    Shape::of(*tensors[0]));
 }
 
 }  // namespace

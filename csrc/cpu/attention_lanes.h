@@ -3,12 +3,9 @@
 
 #include <array>
 
-#include "cpu/shuffles.h"
+#include "cpu/features.h"
 
 namespace hetkern {
-
-using Vector = Floats<kLanes>;
-using Words = Simd<kLanes>::Words;
 
 // What a pass knows of the row and the group of heads at hand. A row's own values stand in the lanes of every edge.
 template <int kGroup>
@@ -80,7 +77,9 @@ struct EdgeLanes {
 
   // Each edge's word, in all of its lanes. The repeats get any.
   HETKERN_INLINE Words spread(const int32_t* words, int64_t places) const {
-    const Vector bits = load_before(words + first, words + places);
+    const float* from = reinterpret_cast<const float*>(words + first);
+    const Vector bits =
+        __builtin_expect(first + kLanes <= places, 1) ? load<kLanes>(from) : load_first<kLanes>(from, places - first);
     return (Words)shuffled<kLanes>(bits, bits, [](int lane) { return lane / kGroup; });
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <type_traits>
 #include <vector>
 
 #include "cpu/attention_lanes.h"
@@ -44,8 +45,10 @@ class SignedSums {
     for (int64_t at = 0; at < group_ * shape.width; ++at) heads_[at / kLanes][at % kLanes] = at / shape.width;
   }
 
-  // Starts on a row, for so many heads.
-  HETKERN_INLINE void clear(int heads) { empty_ = true, span_ = heads * shape_.width; }
+  // Starts on a group of heads of a row.
+  HETKERN_INLINE void clear(int64_t first_head, int heads) {
+    empty_ = true, first_head_ = first_head, span_ = heads * shape_.width;
+  }
 
   // Sets a vector of the batch's weights, which lie as its scores do: a group of heads for each column.
   HETKERN_INLINE void set_weights(int64_t lane, Vector positive, Vector other) {
@@ -53,11 +56,18 @@ class SignedSums {
     store(weights_ + kWeights + lane, other);
   }
 
-  // Adds these rows of a table that stops at `end`. With kSided, a row holds a vector for each side; otherwise one
-  // serves both.
+  // Adds these rows of a table. With kSided, a row holds a vector for each side; otherwise one serves both.
   template <bool kSided>
-  HETKERN_INLINE void add(const float* table, const float* end, const int32_t* ids, int64_t count) {
-    one_head_ ? add_tiles<kSided, true>(table, end, ids, count) : add_tiles<kSided, false>(table, end, ids, count);
+  HETKERN_INLINE void add(const Features& table, const int32_t* ids, int64_t count) {
+    const auto add_as = [&](auto type) {
+      one_head_ ? add_tiles<type, kSided, true>(table, ids, count) : add_tiles<type, kSided, false>(table, ids, count);
+    };
+    if (kSided || table.type == ScalarType::Float)
+      add_as(std::integral_constant<ScalarType, ScalarType::Float>{});
+    else if (table.type == ScalarType::Half)
+      add_as(std::integral_constant<ScalarType, ScalarType::Half>{});
+    else
+      add_as(std::integral_constant<ScalarType, ScalarType::BFloat16>{});
     empty_ = false;
   }
 
@@ -82,39 +92,38 @@ class SignedSums {
   };
 
   // Not inlined, so that the loops have all registers to themselves.
-  template <bool kSided, bool kOneHead>
-  __attribute__((noinline, flatten)) void add_tiles(const float* table, const float* end, const int32_t* ids,
-                                                    int64_t count) {
+  template <ScalarType kType, bool kSided, bool kOneHead>
+  __attribute__((noinline, flatten)) void add_tiles(const Features& table, const int32_t* ids, int64_t count) {
     for (int64_t first = 0; first * kLanes < span_; first += 4) {
       const int64_t left = span_ - first * kLanes;
       if (left > 3 * kLanes)
-        add_tile<kSided, kOneHead, 0, 1, 2, 3>(table, end, ids, count, first);
+        add_tile<kType, kSided, kOneHead, 0, 1, 2, 3>(table, ids, count, first);
       else if (left > 2 * kLanes)
-        add_tile<kSided, kOneHead, 0, 1, 2>(table, end, ids, count, first);
+        add_tile<kType, kSided, kOneHead, 0, 1, 2>(table, ids, count, first);
       else if (left > kLanes)
-        add_tile<kSided, kOneHead, 0, 1>(table, end, ids, count, first);
+        add_tile<kType, kSided, kOneHead, 0, 1>(table, ids, count, first);
       else
-        add_tile<kSided, kOneHead, 0>(table, end, ids, count, first);
+        add_tile<kType, kSided, kOneHead, 0>(table, ids, count, first);
     }
   }
 
   // Holds the vectors first + kNth of each sum in registers through the whole batch. Given a loop over them in place
   // of the pack, GCC would keep them in memory.
-  template <bool kSided, bool kOneHead, int... kNth>
-  HETKERN_INLINE void add_tile(const float* table, const float* end, const int32_t* ids, int64_t count, int64_t first) {
+  template <ScalarType kType, bool kSided, bool kOneHead, int... kNth>
+  HETKERN_INLINE void add_tile(const Features& table, const int32_t* ids, int64_t count, int64_t first) {
     constexpr int kLast = sizeof...(kNth) - 1;
     const int64_t features = shape_.features(), stride = kSided ? 2 * features : features;
     const Ints<kLanes> heads[] = {heads_[first + kNth]...};
     Sides tile[] = {(void(kNth), Sides{Vector{}, Vector{}})...};
-    const auto add = [&](int nth, Sides& to, const float* row, const float* weights) {
-      const auto read = [&](const float* from) { return nth < kLast ? load<kLanes>(from) : load_before(from, end); };
+    const auto add = [&](int nth, Sides& to, int64_t row, const float* weights) {
+      const auto read = [&](int64_t at) { return nth < kLast ? table.read_whole(at, kType) : table.read(at, kType); };
       const Vector x = read(row);
       to.positive += spread<kOneHead>(weights, heads[nth]) * x;
       to.other += spread<kOneHead>(weights + kWeights, heads[nth]) * (kSided ? read(row + features) : x);
     };
-    table += first * kLanes;
+    const int64_t offset = first_head_ * shape_.width + first * kLanes;
     for (int64_t k = 0; k < count; ++k)
-      (add(kNth, tile[kNth], table + ids[k] * stride + kNth * kLanes, weights_ + k * group_), ...);
+      (add(kNth, tile[kNth], offset + ids[k] * stride + kNth * kLanes, weights_ + k * group_), ...);
     const auto settle = [&](Sides& to, Sides batch) {
       to = empty_ ? batch : Sides{to.positive + batch.positive, to.other + batch.other};
     };
@@ -134,7 +143,7 @@ class SignedSums {
   const bool one_head_;  // whether no vector of features spans two heads
   std::vector<Sides> sums_;
   std::vector<Ints<kLanes>> heads_;  // of each feature of the group
-  int64_t span_ = 0;
+  int64_t first_head_ = 0, span_ = 0;
   bool empty_ = true;
   alignas(64) float weights_[2 * kWeights] = {};  // of the positive side, then of the other
 };

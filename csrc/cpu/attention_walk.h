@@ -19,7 +19,7 @@ enum Extras { kNothing, kDropoutAlone, kAnything };
 template <bool kBackward>
 class RowWalker {
  protected:
-  RowWalker(const Rows& rows, const Scoring& scoring, const Scanned& scanned, const float* columns,
+  RowWalker(const Rows& rows, const Scoring& scoring, const Scanned& scanned, const Features& columns,
             const float* column_stats, Shape shape)
       : rows_(rows),
         scoring_(scoring),
@@ -34,8 +34,8 @@ class RowWalker {
   // Calls visit(first, last, salt) for each range of `indices` whose edges are visited.
   template <typename Visit>
   HETKERN_INLINE void each_range(int64_t row, const Visit& visit) const {
-    const int64_t first = rows_.member_ptr && !scanned_.sums ? rows_.member_ptr[row] : 0;
-    const int64_t last = rows_.member_ptr && !scanned_.sums ? rows_.member_ptr[row + 1] : 0;
+    const int64_t first = rows_.member_ptr && !scanned_ ? rows_.member_ptr[row] : 0;
+    const int64_t last = rows_.member_ptr && !scanned_ ? rows_.member_ptr[row + 1] : 0;
     for (int64_t member = first - 1; member < last; ++member) {
       const int32_t entry = member < first ? -1 : rows_.members[member];
       const int64_t* range = entry < 0 ? rows_.indptr + row : rows_.ptr + rows_.block[entry];
@@ -69,8 +69,7 @@ class RowWalker {
           sums_.set_weights((edge - first) * kGroup, positive, other);
         }
         settle();
-        sums_.add<false>(columns_ + at.first_head * shape_.width, columns_ + shape_.nodes * features_,
-                         rows_.indices + first, end - first);
+        sums_.add<false>(columns_, rows_.indices + first, end - first);
       }
     });
   }
@@ -79,7 +78,7 @@ class RowWalker {
   // on a biclique's two sums; returns the weighted total of each side's scalar.
   template <Extras kExtras, int kGroup, typename Weigh>
   HETKERN_INLINE void add_scanned(Place<kGroup> at, Vector& positive_total, Vector& other_total, const Weigh& weigh) {
-    if (kExtras != kNothing || !scanned_.sums) return;
+    if (kExtras != kNothing || !scanned_) return;
     const int64_t last = rows_.member_ptr[at.row + 1];
     for (int64_t first = rows_.member_ptr[at.row]; first < last; first += kBatch) {
       const int64_t count = std::min(kBatch, last - first);
@@ -91,7 +90,7 @@ class RowWalker {
         positive_total += positive * at.read(scalars), other_total += other * at.read(scalars + shape_.heads);
         sums_.set_weights(k * kGroup, positive, other);
       }
-      sums_.add<true>(scanned_.sums + at.first_head * shape_.width, scanned_.end, entries, count);
+      sums_.add<true>(scanned_.sums, entries, count);
     }
   }
 
@@ -101,15 +100,16 @@ class RowWalker {
     return kGroup < 8 ? kGroup : padded_heads_;
   }
 
-  // Fetches the scores and the first 64 features of the columns that `coming` has in the places of these edges.
+  // Fetches the scores and the first 256 bytes of the columns that `coming` has in the places of these edges.
   template <int kGroup>
   HETKERN_INLINE void prefetch(EdgeLanes<kGroup> edges, const int32_t* coming, Place<kGroup> at) const {
+    const char* start = static_cast<const char*>(columns_.start) + at.first_head * head_bytes_;
     for (int nth = 0; nth < edges.kEdges; ++nth) {
-      const int64_t column = coming[edges.place(nth)], step = kGroup == 8 ? 16 : prefetch_step_;
+      const int64_t column = coming[edges.place(nth)];
       const float* stats = column_stats_ + column * kStats * padded_heads(at) + at.first_head;
-      const float* features = columns_ + column * features_ + at.first_head * shape_.width;
+      const char* features = start + column * row_bytes_;
       for (int line = 0; 16 * line < kStats * kGroup; ++line) __builtin_prefetch(stats + 16 * line);
-      for (int line = 0; line < 4; ++line) __builtin_prefetch(features + step * line);
+      for (int line = 0; line < 4; ++line) __builtin_prefetch(features + prefetch_step_ * line);
     }
   }
 
@@ -150,11 +150,14 @@ class RowWalker {
   const Scoring scoring_;
   const Scanned scanned_;
   const Shape shape_;
-  const int64_t padded_heads_ = shape_.padded_heads(), features_ = shape_.features();
-  const int64_t prefetch_step_ = std::min<int64_t>(16, (features_ - 1) / 3);  // stays within a short row
+  const Features columns_;
+  const float* const column_stats_;
+  const int64_t padded_heads_ = shape_.padded_heads();
+  const int64_t head_bytes_ = shape_.width * (columns_.type == ScalarType::Float ? 4 : 2),
+                row_bytes_ = shape_.heads * head_bytes_;
+  const int64_t prefetch_step_ = std::min<int64_t>(64, (row_bytes_ - 1) / 3);  // stays within a short row
   // Whether the columns fit a core's cache, so that prefetching would only cost time.
-  const bool cached_ = shape_.nodes * (features_ + kStats * padded_heads_) * sizeof(float) < (1 << 20);
-  const float *const columns_, *const column_stats_;
+  const bool cached_ = shape_.nodes * (row_bytes_ + 4 * kStats * padded_heads_) < (1 << 20);
   Dropout dropout_;
   SignedSums sums_;
 };

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "cpu/rows.h"
-#include "cpu/shuffles.h"
 
 namespace hetkern {
 namespace {
@@ -37,7 +36,7 @@ HETKERN_INLINE uint64_t sortable(float x) {
 }
 
 struct ScanTensors {
-  const float* values;        // [columns, heads, width]
+  Features values;            // [columns, heads, width]
   const float* column_stats;  // forward, s_src; backward, the destinations' packed fields
   const float* row_scores;
 };
@@ -122,14 +121,14 @@ class Scanner {
       // Runs of 64 are summed from zero, which keeps the rounding error of a large biclique small.
       Floats<8> done{}, run{};
       double scalar = 0;
-      const int used = lanes_left<8>(cell, width);
       for (int64_t taken = 0, line = start;; line += step) {
         store(&table_[line * line_floats_ + cell], done + run);
         scalar_table_[line] = scalar;
         if (taken == count_) break;
         if (++taken % 64 == 0) done += run, run = Floats<8>{};
         const int64_t k = side ? line : line - 1;
-        run += weights_[side][k] * load_first<8>(t_.values + (column(k) * shape_.heads + head) * width + cell, used);
+        run += weights_[side][k] *
+               part<8>(t_.values.read((column(k) * shape_.heads + head) * width + cell, t_.values.type));
         scalar += weights_[side][k] * scalars_[k];
       }
     }
@@ -139,7 +138,7 @@ class Scanner {
     const int64_t first = rows_.row_ptr[block], width = shape_.width;
     for (int64_t entry = first; entry < rows_.row_ptr[block + 1]; ++entry) {
       const int64_t cut = cuts_[entry - first];
-      float* to = out_.sums + ((entry * 2 + side) * shape_.heads + head) * width;
+      float* to = out_.sums.floats() + ((entry * 2 + side) * shape_.heads + head) * width;
       for (int64_t cell = 0; cell < width; cell += 8)
         store_first(to + cell, load<8>(&table_[cut * line_floats_ + cell]), lanes_left<8>(cell, width));
       out_.scalars[(entry * 2 + side) * shape_.heads + head] = scalar_table_[cut];
@@ -162,7 +161,7 @@ class Scanner {
 void biclique_scan(Tensors rows, Tensors scanned, Tensor values, Tensor column_stats, Tensor row_scores, double slope,
                    bool backward) {
   const Shape shape = Shape::of(values);
-  const ScanTensors tensors{data<float>(values), data<float>(column_stats), data<float>(row_scores)};
+  const ScanTensors tensors{OptionalTensor(values), data<float>(column_stats), data<float>(row_scores)};
   const Rows graph = Rows::read(rows);
   const Scanned out = Scanned::read(scanned);
   const int64_t blocks = scanned[0]->size(0), threads = torch::stable::get_num_threads();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention.h"
+#include "cpu/features.h"
 
 namespace hetkern {
 
@@ -39,15 +40,13 @@ struct Shape {
 // The scan's result, or nulls. Side 0 sums a biclique's columns whose score with the entry's row is positive, and
 // side 1 the rest.
 struct Scanned {
-  float* peak;       // [blocks, heads]: the top source score of each biclique
-  float* sums;       // [entries, 2, heads, width]
-  float* scalars;    // [entries, 2, heads]
-  const float* end;  // of `sums`
+  float* peak;     // [blocks, heads]: the top source score of each biclique
+  Features sums;   // [entries, 2, heads, width], in float32
+  float* scalars;  // [entries, 2, heads]
 
-  static Scanned read(const Tensors& tensors) {
-    TensorReader next(tensors);
-    return {next, next, next, tensors[1] ? data<float>(tensors[1]) + tensors[1]->numel() : nullptr};
-  }
+  explicit operator bool() const { return peak; }
+
+  static Scanned read(const Tensors& tensors) { return {data<float>(tensors[0]), tensors[1], data<float>(tensors[2])}; }
 };
 
 // What the backward pass reads of a destination, packed as [rows, fields, padded heads]. Delta is grad . out.

@@ -105,17 +105,6 @@ HETKERN_INLINE void store_first(float* to, Vector x, int count) {
   }
 }
 
-// A whole vector, cut short only where its array ends.
-template <typename Word>
-HETKERN_INLINE Floats<kLanes> load_before(const Word* from, const Word* end) {
-  Floats<kLanes> x{};
-  if (__builtin_expect(end - from >= kLanes, 1))
-    std::memcpy(&x, from, sizeof x);
-  else
-    x = load_first<kLanes>(reinterpret_cast<const float*>(from), end - from);
-  return x;
-}
-
 // How many of so many lanes lie before `end`, for a vector that starts at `first`.
 template <int Lanes>
 HETKERN_INLINE int lanes_left(int64_t first, int64_t end) {

@@ -1,6 +1,6 @@
 """Attention and the biclique scan on `csrc/cpu`.
 
-The kernels take float32. The scores that they gather for each edge are padded to whole groups of heads.
+The scores that the kernels gather for each edge are padded to whole groups of heads.
 """
 
 from typing import Any
@@ -19,26 +19,29 @@ _native = torch.ops.hetkern_cpu
 def attention_fwd(
     layout: Layout, h: Tensor, s_src: Tensor, s_dst: Tensor, scoring: Scoring, train: bool
 ) -> tuple[Tensor, Sums | None]:
-    values, s_src = h.float(), _in_groups(s_src)
-    out = values.new_empty(layout.num_dst, *h.shape[1:])
-    lean, stats = (torch.empty_like(out), out.new_empty(layout.num_dst, 2, h.shape[1])) if train else (None, None)
-    rows, scanned = layout.by_dst, _scan(layout, values, s_src, s_dst, scoring, backward=False)
-    tensors = [values, s_src, s_dst, out, lean, stats]
-    _run_rows(_native.attention_fwd, layout, rows, scoring, scanned, tensors, backward=False)
-    return out.to(h.dtype), None if lean is None or stats is None else Sums(out, lean, stats)
+    s_src, out = _in_groups(s_src), h.new_empty(layout.num_dst, *h.shape[1:])
+    sums = None
+    if train:
+        lean = s_dst.new_empty(out.shape)
+        exact = out if out.dtype == torch.float32 else torch.empty_like(lean)
+        sums = Sums(exact, lean, s_dst.new_empty(layout.num_dst, 2, h.shape[1]))
+    scanned = _scan(layout, h, s_src, s_dst, scoring, backward=False)
+    tensors = [h, out, s_src, s_dst, *(sums or [None] * 3)]
+    _run_rows(_native.attention_fwd, layout, layout.by_dst, scoring, scanned, tensors, backward=False)
+    return out, sums
 
 
 def attention_bwd(
     layout: Layout, grad: Tensor, h: Tensor, s_src: Tensor, s_dst: Tensor, scoring: Scoring, sums: Sums
 ) -> Gradients:
-    heads, grad, values = h.shape[1], grad.float(), h.float()
+    heads = h.shape[1]
     packed, d_dst = s_dst.new_empty(layout.num_dst, 4, heads + -heads % _group(heads)), torch.empty_like(s_dst)
     _native.attention_bwd_nodes(grad, *sums, s_dst, packed, d_dst, scoring.slope)
-    d_h, d_src, d_terms = torch.empty_like(values), torch.empty_like(s_src), scoring.empty_edge_gradients()
+    d_h, d_src, d_terms = torch.empty_like(h), torch.empty_like(s_src), scoring.empty_edge_gradients()
     scanned = _scan(layout, grad, packed, s_src, scoring, backward=True)
-    tensors = [grad, values, s_src, packed, d_h, d_src, *d_terms]
+    tensors = [grad, h, d_h, s_src, packed, d_src, *d_terms]
     _run_rows(_native.attention_bwd, layout, layout.by_src, scoring, scanned, tensors, backward=True)
-    return Gradients(d_h.to(h.dtype), d_src, d_dst, *d_terms)
+    return Gradients(d_h, d_src, d_dst, *d_terms)
 
 
 def _scan(
@@ -48,11 +51,11 @@ def _scan(
     if rows.shared is None or not scoring.can_scan:
         return [None] * 3
     entries, heads = len(rows.shared.row), row_scores.shape[1]
-    peak = values.new_zeros(len(rows.shared.ptr) - 1, heads)
+    peak = row_scores.new_zeros(len(rows.shared.ptr) - 1, heads)
     scanned: list[Tensor | None] = [
         peak,
-        values.new_empty(entries, 2, *values.shape[1:]),
-        values.new_zeros(entries, 2, heads),
+        row_scores.new_empty(entries, 2, *values.shape[1:]),
+        row_scores.new_zeros(entries, 2, heads),
     ]
     _native.biclique_scan(_tensors_of(rows), scanned, values, column_stats, row_scores, scoring.slope, backward)
     return scanned
