@@ -27,6 +27,7 @@ from hetkern.kernels.attention_lanes import (
 )
 from hetkern.kernels.biclique_sort import count_up_to, score_of, sorted_keys, tile_of
 
+# One program reads a whole biclique, so it takes few, wide steps.
 PEAK = {"BLOCK": 4096, "num_warps": 16}
 
 

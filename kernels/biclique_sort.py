@@ -13,8 +13,9 @@ from torch import Tensor
 from hetkern.graph.schedule import STRIDE, TILE, Tiles
 from hetkern.kernels.tiles import cdiv
 
-# Up to here, two launches that compare all pairs beat the six more that buckets take.
+# Up to here all pairs are compared, which takes two launches. Buckets take six more.
 MOST_COMPARISONS = 60_000_000
+# Both loops wait on loads, so each keeps several in flight.
 RANK = {"OWN": 16, "WIDE": 64, "UNROLL": 8, "num_warps": 2}
 BUCKET = {"LANES": 128, "UNROLL": 8, "num_warps": 4}
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from hetkern.graph.csr import Csr
 from hetkern.kernels.tiles import cdiv
 
+# A part is 32 bytes for each thread of one warp.
 SHAPE = {"WORDS": 256, "UNROLL": 4, "num_warps": 1}
 
 

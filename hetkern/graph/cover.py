@@ -23,7 +23,7 @@ SCAN_COST = 50_000  # of having any blocks
 MIN_SAVING = 0.2  # the share of the whole cost that blocks must save
 # Instances listed at once by torch ops, at some 50 bytes each.
 CHUNK = {"cpu": 1 << 20, "cuda": 1 << 25}
-# A GPU reads this many bytes of bits in the time that the host takes for one instance.
+# A GPU reads about this many bytes of bits in the time that the host takes for one instance.
 _BIT_BYTES = 2000
 HOST = torch.device("cpu")
 

@@ -12,7 +12,7 @@ from hetkern.graph.indexing import offsets, owners, spans
 _ENOUGH_SEGMENTS = 1 << 16
 _SHORTEST_CUT = 256
 TILE = 64
-STRIDE = 16
+STRIDE = 16  # the columns in a bucket of the scan's sort, on average
 
 
 class Ranges(NamedTuple):
