@@ -19,7 +19,9 @@ HETKERN_INLINE Floats<8> head_dots(const float* a, const float* b, int heads, in
 #pragma GCC unroll 8
   for (int k = 0; k < 8; ++k) {
     Floats<8> products{};
-    if (k < heads) {
+    if (k < heads && width == 8) {  // the usual width, without the loop's branches
+      products = load<8>(a + 8 * k) * load<8>(b + 8 * k);
+    } else if (k < heads) {
       int64_t at = k * width;
       for (const int64_t end = at + (width & ~7); at < end; at += 8) products += load<8>(a + at) * load<8>(b + at);
       if (width & 7) products += load_first<8>(a + at, width & 7) * load_first<8>(b + at, width & 7);
