@@ -38,10 +38,9 @@ class CaptureCache:
             with torch.inference_mode(False):
                 value = make()
         capturing = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-        if capturing and (keeper := _keeper.get()) is not None:
+        if (keeper := _keeper.get()) is not None:
             keeper.append(value)
-            capturing = False
-        (self._captured if capturing else self._recent)[key] = value
+        (self._captured if capturing and keeper is None else self._recent)[key] = value
         if len(self._recent) > self.limit:
             self._recent.popitem(last=False)
         return value

@@ -30,7 +30,10 @@ class Recording:
     ) -> None:
         self.graph, device = torch.cuda.CUDAGraph(), tensors[0].device
         with torch.cuda.device(device), torch.no_grad(), Replaying():
-            run(seed, tensors)  # compiles, and makes whatever is prepared on first use
+            # Not made in the capture: under torch's deterministic algorithms, each replay would fill them with NaN.
+            self.seed = None if seed is None else seed.clone()
+            self.tensors = [x.clone(memory_format=torch.contiguous_format) for x in tensors]
+            run(self.seed, self.tensors)  # compiles, and makes whatever is prepared on first use
             if torch.cuda.mem_get_info()[0] < _ROOM:  # a capture can neither use nor free what torch has cached
                 torch.cuda.empty_cache()
             caller, stream = torch.cuda.current_stream(), _capture_stream(device)
@@ -38,8 +41,6 @@ class Recording:
             with torch.cuda.stream(stream), collector_paused(), kept_by_caller() as self._cached:
                 self.graph.capture_begin(pool, capture_error_mode="thread_local")
                 try:
-                    self.seed = None if seed is None else torch.empty_like(seed)
-                    self.tensors = [x.new_empty(x.shape) for x in tensors]
                     self.result = run(self.seed, self.tensors)
                 finally:
                     self.graph.capture_end()

@@ -72,6 +72,17 @@ def test_gat_conv(options):
         assert_as_pyg(conv, torch.randn(9, 5).cuda(), edges, ours=ours)
 
 
+def test_deterministic_algorithms_which_fill_new_tensors_with_nan(inputs):
+    conv = layer()
+    torch.use_deterministic_algorithms(True)
+    try:
+        ours = warmed(conv, inputs)
+        got = gradients(ours(*inputs)["a"].square().sum(), ours)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert_same(got, gradients(conv(*inputs)["a"].square().sum(), conv))
+
+
 def test_two_forward_passes_then_several_backward_passes(inputs):
     def derivatives(conv):
         first, second = (conv(x, inputs[1])["a"].square().sum() for x in (inputs[0], other))
