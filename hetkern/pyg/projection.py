@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch_geometric.nn import Linear
 
 from hetkern.graph.sparse_features import SparseFeatures, can_scan, compact
 from hetkern.ops.project import project
@@ -22,14 +23,18 @@ def projected(linear: nn.Module, x: Tensor) -> Tensor:
 
 @torch.compiler.disable  # where a caller cannot be compiled, its callees are tried
 def _skipping_zeros(linear: Any, x: Tensor) -> Tensor:
+    if type(linear) is Linear and hasattr(linear, "_hook"):  # lazy: a checkpoint must take the same path both times
+        linear.initialize_parameters(linear, (x,))
     if can_scan(x) and _is_wide_product(linear, x) and isinstance(features := compact(x), SparseFeatures):
         bias = None if linear.bias is None else linear.bias[None]
-        return project(features, linear.weight.T[None], bias).squeeze(0)
+        weight = linear.weight.flatten().view_as(linear.weight)  # makes its gradient contiguous, as `linear` does
+        return project(features, weight.T[None], bias).squeeze(0)
     return linear(x)
 
 
 def _is_wide_product(linear: Any, x: Tensor) -> bool:
-    if not is_plain_linear(linear) or "forward" in vars(linear) or torch.is_autocast_enabled("cpu"):
+    is_watched = "forward" in vars(linear) or nn.modules.module._has_any_global_hook()
+    if not is_plain_linear(linear) or is_watched or torch.is_autocast_enabled("cpu"):
         return False
     weight = linear.weight
     is_alike = type(weight) is nn.Parameter and (weight.dtype, weight.device) == (x.dtype, x.device)

@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 import torch_geometric.nn as pyg
+from torch.utils.checkpoint import checkpoint
 
 from hetkern.backend import backends
 from hetkern.pyg import projection
@@ -50,6 +51,23 @@ def test_gat_equals_pyg_and_sees_an_edit(sparse_calls):
     assert len(sparse_calls) == 2
 
 
+def test_the_gradient_can_be_viewed_flat(sparse_calls):
+    linear = torch.nn.Linear(300, 32)
+    assert torch.autograd.grad(projection.projected(linear, words(9)).sum(), linear.weight)[0].is_contiguous()
+    assert sparse_calls
+
+
+def test_a_lazy_layer_starts_as_pyg_even_in_a_checkpoint(sparse_calls):
+    def gradients(conv):
+        torch.manual_seed(0)
+        checkpoint(conv, x, edges, use_reentrant=False).square().sum().backward()
+        return [parameter.grad for parameter in conv.parameters()]
+
+    theirs, x, edges = pyg.GATConv(-1, 16, heads=2), words(9), random_edges(9, 9, 30, "cpu")
+    assert_same(gradients(accelerated(theirs)), gradients(theirs))
+    assert len(sparse_calls) == 2
+
+
 def test_other_projections_are_called(sparse_calls):
     linear, x = torch.nn.Linear(300, 32), words(9)
     hooked, patched = copy.deepcopy(linear), copy.deepcopy(linear)
@@ -58,7 +76,8 @@ def test_other_projections_are_called(sparse_calls):
     cases = (hooked, x), (patched, x), (linear, x + 1), (linear, x.to_sparse()), (linear, x.clone().requires_grad_())
     for module, rows in cases:
         assert_near(projection.projected(module, rows), module(rows), 1e-6)
+    with torch.nn.modules.module.register_module_forward_hook(lambda module, inputs, out: 2 * out):
+        assert_near(projection.projected(linear, x), linear(x), 1e-6)
     with torch.autocast("cpu"):
         assert projection.projected(linear, x).dtype == torch.bfloat16
-    assert projection.projected(pyg.Linear(-1, 32), x).shape == (9, 32)
     assert not sparse_calls
