@@ -17,6 +17,8 @@ def recomputed_gradients(
         views = [x.view_as(x) if x is not None and x.requires_grad else None for x in inputs]
         outputs = twin(*(x if view is None else view for x, view in zip(inputs, views, strict=True)))
     pairs = [(out, grad) for out, grad in zip(outputs, grads, strict=True) if out.requires_grad]
+    if not pairs:
+        return [None] * len(inputs)
     leaves, (outputs, grads) = [view for view in views if view is not None], zip(*pairs, strict=True)
     found = iter(torch.autograd.grad(outputs, leaves, grads, create_graph=again, allow_unused=True))
     return [None if view is None else next(found) for view in views]

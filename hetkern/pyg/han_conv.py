@@ -83,7 +83,8 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
         if graphs and not (by_edge or return_semantic_attention_weights) and all(counts[dst] for _, _, dst in graphs):
             backend = dense_backend(None, self.q, suits=self.out_channels <= WIDEST_TILE, has_cpu=True)
             if backend != "torch":
-                return out | self._embed(h, graphs, counts, self._is_small(counts, edge_index_dict), backend)
+                joined = self._is_small(counts, edge_index_dict) and not self._has_gradient_hooks(x_dict)
+                return out | self._embed(h, graphs, counts, joined, backend)
 
         incoming = by_destination(graphs)
         blocks = [Block.of({kind: relations}, counts) for kind, relations in incoming.items()]
@@ -121,6 +122,10 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
     def _is_small(self, counts: dict[str, int], given: Mapping[Relation, Any]) -> bool:
         work = sum([_num_edges(graph) + 4 * (counts[src] + counts[dst]) for (src, _, dst), graph in given.items()])
         return work * self.out_channels <= _SMALL_LAYER[self.q.device.type]
+
+    def _has_gradient_hooks(self, x_dict: Mapping[str, Tensor]) -> bool:
+        """Torch would call them with None where joined types have no gradient to give. Under PyG it calls none."""
+        return any(x._backward_hooks or x._post_accumulate_grad_hooks for x in (*x_dict.values(), *self.parameters()))
 
     @torch.compiler.disable
     def _embed(

@@ -45,6 +45,7 @@ class _Run(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
+    @torch.compiler.disable  # compiled autograd would trace into the kernels' launches, and into a capture
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         given = [grad for grad in grads if grad is not None]
         if not given:

@@ -119,6 +119,25 @@ def test_a_type_that_the_loss_ignores_spoils_no_gradient(heard, spoilt, value, c
             assert_near(ours, theirs, 1e-4, 1e-5)
 
 
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_only_an_ignored_type_is_trained(create_graph):
+    conv, scale = layer(HANConv).requires_grad_(False), torch.ones((), device=DEVICE, requires_grad=True)
+    leaves, out = [scale, conv.proj["c"].weight.requires_grad_()], conv(*random_inputs())["a"]
+    got = torch.autograd.grad((scale * out).sum(), leaves, create_graph=create_graph, allow_unused=True)
+    assert_same(got, [out.sum(), None])
+
+
+@pytest.mark.parametrize("hooked", ["proj.c.weight", "lin_dst.c__v__b", "features"])
+@pytest.mark.parametrize("register", ["register_hook", "register_post_accumulate_grad_hook"])
+def test_a_gradient_hook_is_called_only_with_a_gradient(hooked, register):
+    conv, (x, edges), calls = layer(HANConv), random_inputs(), []
+    getattr(x["c"].requires_grad_() if hooked == "features" else conv.get_parameter(hooked), register)(calls.append)
+    conv(x, edges)["a"].sum().backward()
+    assert not calls
+    conv(x, edges)["b"].sum().backward()
+    assert len(calls) == 1
+
+
 def test_each_backward_pass_reaches_only_its_own_types():
     def gradients(conv):
         out = conv(*inputs)

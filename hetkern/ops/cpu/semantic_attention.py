@@ -46,5 +46,5 @@ def semantic_attention_bwd(
     d_messages, d_bias = torch.empty_like(messages), None if bias is None else torch.empty_like(bias)
     d_scorer = [torch.empty_like(x) for x in scorer]
     _native.semantic_attention_bwd(*inputs, scorer, kept[5:], beta, grad, d_beta, d_messages, d_bias, d_scorer)
-    d_parameters = d_scorer or [x if x is None else torch.zeros_like(x) for x in parameters]
+    d_parameters: Sequence[Any] = d_scorer or [x if x is None else torch.zeros_like(x) for x in parameters]
     return d_messages, d_bias, d_beta if needed[2] else None, *d_parameters
