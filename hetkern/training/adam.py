@@ -1,5 +1,6 @@
 """Torch's fused Adam kernel, on state that exists from the start."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 import torch
@@ -34,13 +35,22 @@ class Adam:
 
     @torch.no_grad()
     def step(self) -> None:
-        used = {i: p.grad for i, p in enumerate(self.parameters) if p.grad is not None}
-        if not used:
-            return
-        parameters, mean, square, steps = ([x[i] for i in used] for x in (self.parameters, *self._state.values()))
+        alike = defaultdict(list)  # on a GPU, one call takes only tensors of one device and dtype
+        for parameter, *state in zip(self.parameters, *self._state.values(), strict=True):
+            if parameter.grad is not None:
+                alike[parameter.device, parameter.dtype].append((parameter, parameter.grad, *state))
+        for group in alike.values():
+            *columns, steps = map(list, zip(*group, strict=True))
+            self._update(columns, steps)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The live state, by name."""
+        return {f"{name}.{i}": x for name, state in self._state.items() for i, x in enumerate(state)}
+
+    def _update(self, columns: list[list[Tensor]], steps: list[Tensor]) -> None:
+        """`columns` are the parameters, their gradients and the two moments."""
         torch._foreach_add_(steps, 1)
-        columns = [parameters, list(used.values()), mean, square]
-        if Replaying.depth and parameters[0].is_cuda:
+        if Replaying.depth and steps[0].is_cuda:
             columns, steps = _in_pieces(columns, steps)
         torch._fused_adam_(
             *columns,  # type: ignore[call-overload]
@@ -54,10 +64,6 @@ class Adam:
             amsgrad=False,
             maximize=False,
         )
-
-    def tensors(self) -> dict[str, Tensor]:
-        """The live state, by name."""
-        return {f"{name}.{i}": x for name, state in self._state.items() for i, x in enumerate(state)}
 
 
 def _in_pieces(columns: list[list[Tensor]], steps: list[Tensor]) -> tuple[list[list[Tensor]], list[Tensor]]:

@@ -1,8 +1,10 @@
+from unittest import mock
+
 import pytest
 import torch
 
 from hetkern.backend import Replaying
-from hetkern.training.adam import Adam
+from hetkern.training.adam import Adam, _in_pieces
 from tests.support import DEVICES
 
 
@@ -20,3 +22,22 @@ def test_follows_torch_in_a_replayed_step_with_a_parameter_that_rests(device):
             for optimiser in optimisers:
                 optimiser.step()
     torch.testing.assert_close(ours, [q.float() for q in exact], rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_each_call_of_the_kernel_has_one_device_and_dtype(device):
+    kinds = [(device, torch.float32), (device, torch.float64), ("cpu", torch.float32), (device, torch.float32)]
+    parameters = [torch.zeros(3, device=where, dtype=dtype, requires_grad=True) for where, dtype in kinds]
+    for p in parameters:
+        p.grad = torch.ones_like(p)
+    with mock.patch.object(torch, "_fused_adam_", wraps=torch._fused_adam_) as kernel:
+        Adam(parameters, 0.5).step()
+    assert all(len({(p.device, p.dtype) for p in call.args[0]}) == 1 for call in kernel.call_args_list)
+    assert [x for p in parameters for x in p.tolist()] == pytest.approx([-0.5] * 12, abs=1e-4)
+
+
+def test_pieces_are_views_that_keep_their_step_counts():
+    parameters = [torch.zeros(shape) for shape in [(3001, 63), (), (0, 4), (5,)]]
+    (pieces,), steps = _in_pieces([parameters], list(torch.arange(1.0, 5.0)))
+    torch._foreach_add_(pieces, steps)
+    assert len(pieces) > 10 and all((p == nth).all() for nth, p in enumerate(parameters, 1))
