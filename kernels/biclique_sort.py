@@ -1,8 +1,8 @@
 """Sorts each biclique's columns by score, for each head.
 
 Small bicliques compare all pairs. In large ones a sample is sorted first and cuts the columns into buckets, within
-which all pairs are compared. A key is a score above a column's place, so no two tie: buckets stay small whatever the
-scores, and the result does not depend on the order in which atomic additions fill them.
+which all pairs are compared. A key is a score above a column's place, so no two tie: equal scores spread over
+buckets too, and the result does not depend on the order in which atomic additions fill them.
 """
 
 import torch

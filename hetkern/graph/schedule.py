@@ -60,7 +60,8 @@ class Tiles:
         """One of every STRIDE columns of each block, at a scattered place so that no period in the nodes matters."""
         counts = (self.sizes + STRIDE - 1) // STRIDE
         nth, block = spans(torch.zeros_like(counts), counts)
-        scattered = nth * STRIDE + (nth * 0x9E3779B1 >> 16) % STRIDE
+        # The middle of a square. A multiple of nth alone falls into step with some periods.
+        scattered = nth * STRIDE + ((nth * 0x9E3779B1 % 2**31).square() >> 27) % STRIDE
         return Tiles(self.nodes[torch.minimum(self.ptr[block] + scattered, self.ptr[block + 1] - 1)], counts)
 
 
@@ -68,7 +69,8 @@ def plan(ranges: Ranges, num_rows: int, num_edges: int, scan: bool) -> Schedule:
     """The schedule for visiting `num_edges` edges. With `scan`, a shared range is one piece and no segment."""
     row, start, length, salt, entry = ranges
     # The square root balances a huge range's longest segment against the merge of its pieces.
-    pieces = torch.minimum(length.sqrt(), length / max(_SHORTEST_CUT, num_edges // _ENOUGH_SEGMENTS)).ceil_().long()
+    edges = length.float()  # not torch's default dtype, which may be too narrow
+    pieces = torch.minimum(edges.sqrt(), edges / max(_SHORTEST_CUT, num_edges // _ENOUGH_SEGMENTS)).ceil_().long()
     if entry is None:
         per_row = pieces.clamp_(min=1)  # an empty row is written too
         is_cut = in_cut_row = per_row > 1

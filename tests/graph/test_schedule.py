@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hetkern.graph.indexing import offsets
-from hetkern.graph.schedule import Ranges, plan
+from hetkern.graph.schedule import STRIDE, Ranges, Tiles, plan
 from tests.support import DEVICES
 
 
@@ -22,3 +22,21 @@ def test_segments_hold_each_edge_once_and_slots_follow_the_cut_rows(device, leng
         first, pieces = cuts.get(row, (-1, 1))
         assert starts[0] == ptr[row] and list(slots) == list(range(first, first + pieces))
     assert made.slots == sum(pieces for _, pieces in cuts.values())
+
+
+def test_a_long_row_is_cut_alike_when_half_precision_is_the_default():
+    ranges = Ranges(torch.tensor([0]).int(), torch.tensor([0]), torch.tensor([70_001]), None, None)
+    want = plan(ranges, 1, 70_001, scan=False).length
+    torch.set_default_dtype(torch.float16)
+    try:
+        assert plan(ranges, 1, 70_001, scan=False).length.equal(want)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_sample_meets_every_phase_of_any_period():
+    """Scores that repeat along a block would otherwise crowd into a few buckets of the sort."""
+    count = 1 << 20
+    sample = Tiles(torch.arange(count, dtype=torch.int32), torch.tensor([count])).sample.nodes
+    for period in range(STRIDE, 128 * STRIDE, STRIDE):
+        assert (sample % period).bincount(minlength=period).all(), period
