@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hetkern.graph.indexing import group_by, offsets, owners, spans, transpose
+from hetkern.graph.indexing import group_by, offsets, owners, spans, take_spans, transpose
 from hetkern.graph.memory import MetapathTooLargeError, available_bytes, in_bytes
 from hetkern.graph.rows import Rows, Shared
 
@@ -174,18 +174,17 @@ class Layout:
     def select(self, rows: Tensor) -> "Layout":
         """The layout whose destinations are these int64 rows, in this order."""
         start = self.indptr[rows]
-        lengths = self.indptr[rows + 1] - start
+        explicit = take_spans(self.indices, start, self.indptr[rows + 1] - start)
         bicliques, shared = None, self.by_dst.shared
         if self.bicliques is not None and shared is not None:
             first = shared.member_ptr[rows]
             members, row = spans(first, shared.member_ptr[rows + 1] - first)
             blocks, block = shared.block[shared.members[members]].unique(return_inverse=True)
             dst_ptr, by_block = group_by(block.int(), len(blocks))
-            sizes = self.bicliques.src_ptr.diff()[blocks]
-            src = self.bicliques.src[spans(self.bicliques.src_ptr[blocks], sizes)[0]]
-            bicliques = Bicliques(offsets(sizes), src, dst_ptr, row[by_block].int())
-        indices = self.indices[spans(start, lengths)[0]]
-        return Layout(self.num_src, offsets(lengths), indices, bicliques, distinct=self.distinct)
+            src_ptr, src = self.bicliques[:2]
+            sources = take_spans(src, src_ptr[blocks], src_ptr.diff()[blocks])
+            bicliques = Bicliques(*sources, dst_ptr, row[by_block].int())
+        return Layout(self.num_src, *explicit, bicliques, distinct=self.distinct)
 
     def _arguments(self) -> tuple[Any, ...]:
         stored = self.num_src, self.indptr, self.indices, self.bicliques, self.order
