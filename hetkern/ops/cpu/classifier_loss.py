@@ -13,6 +13,7 @@ from torch import Tensor
 from hetkern.ops.plain.classifier_loss import check_classes
 
 _BLOCK = 1 << 19  # logits
+_FEWEST_NODES = 256  # each block reads all the weights, however many the classes
 
 
 def classifier_loss_fwd(z: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, mean: bool) -> tuple[Any, Any]:
@@ -32,10 +33,11 @@ def classifier_loss_bwd(
 ) -> tuple[Tensor | None, ...]:
     (rows, z, labels), weight = kept, weight.float()
     scale = grads[0] / max(labels.shape[0], 1) if mean else grads[0]
+    scaled = weight * scale
     d_z, d_weight, d_bias = torch.empty_like(z), torch.zeros_like(weight), z.new_zeros(bias.shape)
     for block, logits in _blocks(z, weight, bias):
         d_logits = logits.softmax(0).scatter_(0, labels[None, block], -1, reduce="add")
-        torch.mm(d_logits.T, weight * scale, out=d_z[block])
+        torch.mm(d_logits.T, scaled, out=d_z[block])
         d_weight.addmm_(d_logits, z[block])
         d_bias += d_logits.sum(1)
     if rows is not None:
@@ -44,7 +46,7 @@ def classifier_loss_bwd(
 
 
 def _blocks(z: Tensor, weight: Tensor, bias: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    weight, bias, size = weight.float(), bias.float()[:, None], max(1, _BLOCK // max(weight.shape))
+    weight, bias, size = weight.float(), bias.float()[:, None], max(_FEWEST_NODES, _BLOCK // max(weight.shape))
     for first in range(0, z.shape[0], size):
         block = slice(first, first + size)
         yield block, torch.addmm(bias, weight, z[block].T, out=z.new_empty(0))
