@@ -112,7 +112,7 @@ def biclique_tile_kernel(
     d = tl.program_id(1) * PART + tl.arange(0, PART)[None, :]
     if packed is None:
         peak = tl.maximum(score_of(tl.load(keys + head * columns + last - 1)), LOWEST_TOP)
-        tl.store(peaks + block * H + head, peak, start + TILE >= last)
+        tl.store(peaks + block * H + head, peak, (start + TILE >= last) & (tl.program_id(1) == 0))
     else:
         peak = tl.load(peaks + block * H + head)
     for side in tl.static_range(2):

@@ -1,3 +1,4 @@
+import contextlib
 import importlib.util
 import os
 from pathlib import Path
@@ -7,6 +8,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
+
+from tests.interpreter import checked_interpreter
 
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
@@ -37,28 +40,9 @@ def add_pictures():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _quick_interpreter():
-    """Triton's interpreter patches its language anew at each call of a device function. Once a launch is enough."""
-    if os.environ.get("TRITON_INTERPRET") != "1" or not importlib.util.find_spec("triton"):
-        yield
-        return
-    from triton.runtime import interpreter
-
-    patch, launch, scopes = interpreter._patch_lang, interpreter.GridExecutor.__call__, {}
-
-    def patch_once(fn):
-        if fn.__module__ not in scopes:
-            scopes[fn.__module__] = patch(fn)
-        return scopes[fn.__module__]
-
-    def launch_afresh(*args, **kwargs):
-        scopes.clear()
-        return launch(*args, **kwargs)
-
-    with (
-        mock.patch.object(interpreter, "_patch_lang", patch_once),
-        mock.patch.object(interpreter.GridExecutor, "__call__", launch_afresh),
-    ):
+def _checked_interpreter():
+    interpreted = os.environ.get("TRITON_INTERPRET") == "1" and importlib.util.find_spec("triton")
+    with checked_interpreter() if interpreted else contextlib.nullcontext():
         yield
 
 

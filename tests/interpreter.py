@@ -1,0 +1,112 @@
+"""Makes Triton's interpreter quicker, and has it refuse what would go wrong on a GPU and pass unseen on a CPU."""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_leaves
+
+_SEVERAL = -1
+
+
+class Memory:
+    """The bytes of one launch's tensors, and which program has read or written each."""
+
+    def __init__(self, arguments):
+        spans = []
+        for start, end in sorted(_span(x) for x in tree_leaves(arguments) if isinstance(x, torch.Tensor) and x.numel()):
+            if spans and start < spans[-1][1]:
+                spans[-1][1] = max(spans[-1][1], end)
+            else:
+                spans.append([start, end])
+        self.starts, self.ends = np.array([[0, 0], *spans], dtype=np.int64).T
+        self.offsets = np.cumsum(self.ends - self.starts) - self.ends
+        self.reader, self.writer = np.zeros((2, int((self.ends - self.starts).sum())), dtype=np.int32)
+
+    def places(self, pointers, mask):
+        addresses = pointers.data[np.broadcast_to(mask.data, pointers.data.shape).astype(bool)].astype(np.int64)
+        span = np.searchsorted(self.starts, addresses, side="right") - 1
+        assert ((span >= 0) & (addresses < self.ends[span])).all(), "an access is out of bounds"
+        return addresses + self.offsets[span]
+
+    def read(self, places, program):
+        assert not _other(self.writer[places], program).any(), "a program reads what another writes"
+        self.reader[places] = np.where(_other(self.reader[places], program), _SEVERAL, program)
+
+    def write(self, places, program):
+        assert not _other(self.writer[places], program).any(), "two programs write to one place"
+        assert not _other(self.reader[places], program).any(), "a program writes what another reads"
+        self.writer[places] = program
+
+
+def _span(x):
+    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    return x.data_ptr(), x.data_ptr() + (last + 1) * x.element_size()
+
+
+def _other(programs, program):
+    return (programs != 0) & (programs != program)
+
+
+@contextlib.contextmanager
+def checked_interpreter():
+    """Every access must lie within the launch's tensors, and programs may share a written place only by atomics."""
+    from triton.runtime import interpreter
+
+    from hetkern.kernels import edge_digest
+
+    builder, patch_lang, run = (
+        interpreter.interpreter_builder,
+        interpreter._patch_lang,
+        interpreter.GridExecutor.__call__,
+    )
+    load, store, atomic = builder.create_masked_load, builder.create_masked_store, builder.create_atomic_rmw
+    digest, scopes, by_address, memory = edge_digest.edge_digest_fwd, {}, [], None
+
+    def patch_once(fn):
+        """The interpreter patches its language anew at each call of a device function. Once a launch is enough."""
+        if fn.__module__ not in scopes:
+            scopes[fn.__module__] = patch_lang(fn)
+        return scopes[fn.__module__]
+
+    def launch(executor, *args, **kwargs):
+        nonlocal memory
+        scopes.clear()
+        memory = Memory((args, kwargs, by_address))
+        by_address.clear()
+        return run(executor, *args, **kwargs)
+
+    def digest_of(lists, *rest):
+        """This kernel finds its edges through a table of addresses."""
+        by_address.extend(lists)
+        return digest(lists, *rest)
+
+    def program():
+        (x, y, z), (_, ys, zs) = builder.grid_idx, builder.grid_dim
+        return 1 + (x * ys + y) * zs + z
+
+    def checked_load(pointers, mask, *rest, **named):
+        memory.read(memory.places(pointers, mask), program())
+        return load(pointers, mask, *rest, **named)
+
+    def checked_store(pointers, values, mask, *rest, **named):
+        memory.write(memory.places(pointers, mask), program())
+        return store(pointers, values, mask, *rest, **named)
+
+    def checked_atomic(operation, pointers, values, mask, *rest, **named):
+        memory.places(pointers, mask)
+        return atomic(operation, pointers, values, mask, *rest, **named)
+
+    accesses = {
+        "create_masked_load": checked_load,
+        "create_masked_store": checked_store,
+        "create_atomic_rmw": checked_atomic,
+    }
+    with (
+        mock.patch.object(interpreter, "_patch_lang", patch_once),
+        mock.patch.object(interpreter.GridExecutor, "__call__", launch),
+        mock.patch.object(edge_digest, "edge_digest_fwd", digest_of),
+        mock.patch.multiple(builder, **accesses),
+    ):
+        yield
