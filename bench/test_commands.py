@@ -1,7 +1,5 @@
 """Each command on the built-in graph, from the start of its process, and each reader of a published format."""
 
-import subprocess
-import sys
 import time
 from functools import partial
 
@@ -13,6 +11,7 @@ import hetkern
 from bench.conftest import LINES
 from bench.support import data_path
 from hetkern.data import synthetic
+from tests.support import run_python
 
 HOST = torch.device("cpu")
 COMMANDS = [
@@ -26,15 +25,11 @@ COMMANDS = [
 ]
 
 
-def python(*arguments, folder=None):
-    return subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True, check=True).stdout
-
-
 @pytest.mark.parametrize("command", COMMANDS)
 def test_command(benchmark, tmp_path, command):
     synthetic.academic().save(tmp_path / "graph.npz")
     start = time.perf_counter()
-    benchmark.pedantic(python, ("-m", "hetkern", *command.split()), {"folder": tmp_path})
+    benchmark.pedantic(run_python, ("-m", "hetkern", *command.split()), {"cwd": tmp_path})
     LINES.append(f"hetkern {command}: {time.perf_counter() - start:.1f} s")
 
 
@@ -42,7 +37,7 @@ def test_import(benchmark):
     program = (
         "import time, torch; t = time.perf_counter(); from hetkern import attention; print(time.perf_counter() - t)"
     )
-    seconds = float(benchmark.pedantic(python, ("-c", program), warmup_rounds=1))
+    seconds = float(benchmark.pedantic(run_python, ("-c", program), warmup_rounds=1)[0])
     LINES.append(f"import after torch's: {seconds:.2f} s  target 0.2 s: {'met' if seconds < 0.2 else 'MISSED'}")
 
 

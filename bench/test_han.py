@@ -1,9 +1,6 @@
 """HAN's full-graph training step in PyG's form: 8 heads of 8, float32, dropout 0.6 on the attention, and Adam."""
 
 import functools
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -17,6 +14,7 @@ from hetkern.data import synthetic
 from hetkern.nn import pyg_form
 from hetkern.training.adam import Adam
 from hetkern.training.han import Plan, han_task
+from tests.support import run_python
 
 PATHS = HAN_PATHS | {
     "mag-like": ["paper-author-paper"],
@@ -127,7 +125,6 @@ def first_step_seconds():
 @needs_gpu
 def test_first_step_with_a_cold_cache(benchmark, tmp_path):
     data_path("imdb.npz")
-    command = [sys.executable, "-c", "from bench.test_han import first_step_seconds; print(first_step_seconds())"]
-    environment = os.environ | {"TRITON_CACHE_DIR": str(tmp_path)}
-    seconds = float(benchmark.pedantic(subprocess.check_output, (command,), {"env": environment}))
+    program = "from bench.test_han import first_step_seconds; print(first_step_seconds())"
+    seconds = float(benchmark.pedantic(run_python, ("-c", program), {"TRITON_CACHE_DIR": str(tmp_path)})[0])
     LINES.append(f"first step on imdb, cold cache: {seconds:.1f} s  target 10 s: {'met' if seconds < 10 else 'MISSED'}")

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from hetkern.backend import interpreting
+from hetkern.graph.indexing import starts_of
 from hetkern.kernels.bilstm_linear import (
     input_gradient_kernel,
     project_kernel,
@@ -83,7 +84,7 @@ def _sum_by_node(d_gates: Tensor, scales: Tensor, neighbours: Tensor, nodes: int
     # The radix sort takes a pass for each byte. An id that this cast changes is in a bad row, whose scales are 0.
     key = torch.int16 if nodes < 2**15 else torch.int32
     ordered, order = neighbours.view(-1).to(key).sort(stable=True)
-    ptr = torch.searchsorted(ordered, torch.arange(nodes + 1, dtype=key, device=order.device))
+    ptr = starts_of(ordered, nodes)
     columns = d_gates.shape[-1]
     runs = scales.new_empty(order.shape[0] // RUN, 2, columns)
     d_pre, node_scales = d_gates.new_empty(nodes, 2, columns), scales.new_empty(nodes, 2)
