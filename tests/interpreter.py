@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-_SEVERAL = -1
+_NOBODY, _SEVERAL = 0, -1
+# Which earlier accesses to a place race with an access.
+_RACES = {"load": ("store", "atomic"), "store": ("load", "store", "atomic"), "atomic": ("load", "store")}
 
 
 class Memory:
-    """The bytes of one launch's tensors, and which program has read or written each."""
+    """The bytes of one launch's tensors. Each knows which program last loaded, stored or added to it, and when."""
 
     def __init__(self, arguments):
         spans = []
@@ -22,22 +24,31 @@ class Memory:
                 spans.append([start, end])
         self.starts, self.ends = np.array([[0, 0], *spans], dtype=np.int64).T
         self.offsets = np.cumsum(self.ends - self.starts) - self.ends
-        self.reader, self.writer = np.zeros((2, int((self.ends - self.starts).sum())), dtype=np.int32)
+        self.last = {kind: np.zeros((2, int((self.ends - self.starts).sum())), dtype=np.int32) for kind in _RACES}
+        self.barriers = 0
 
-    def places(self, pointers, mask):
-        addresses = pointers.data[np.broadcast_to(mask.data, pointers.data.shape).astype(bool)].astype(np.int64)
+    def access(self, kind, program, pointers, mask, values=None):
+        live = np.broadcast_to(mask.data, pointers.data.shape).astype(bool)
+        places = self._places(pointers.data[live].astype(np.int64))
+        for earlier in _RACES[kind]:
+            programs, barriers = self.last[earlier][:, places]
+            assert not _other(programs, program).any(), f"a {kind} races with another program's {earlier}"
+            unordered = (programs == program) & (barriers == self.barriers)
+            assert not unordered.any(), f"no barrier stands between a {kind} and its program's {earlier}"
+        assert kind != "store" or _agree(places, values.data[live]), "a store puts two values in one place"
+        programs, barriers = self.last[kind]
+        programs[places] = np.where(_other(programs[places], program), _SEVERAL, program)
+        barriers[places] = self.barriers
+
+    def _places(self, addresses):
         span = np.searchsorted(self.starts, addresses, side="right") - 1
         assert ((span >= 0) & (addresses < self.ends[span])).all(), "an access is out of bounds"
         return addresses + self.offsets[span]
 
-    def read(self, places, program):
-        assert not _other(self.writer[places], program).any(), "a program reads what another writes"
-        self.reader[places] = np.where(_other(self.reader[places], program), _SEVERAL, program)
 
-    def write(self, places, program):
-        assert not _other(self.writer[places], program).any(), "two programs write to one place"
-        assert not _other(self.reader[places], program).any(), "a program writes what another reads"
-        self.writer[places] = program
+def _agree(places, values):
+    _, first, same = np.unique(places, return_index=True, return_inverse=True)
+    return values[first][same].tobytes() == values.tobytes()
 
 
 def _span(x):
@@ -46,12 +57,15 @@ def _span(x):
 
 
 def _other(programs, program):
-    return (programs != 0) & (programs != program)
+    return (programs != _NOBODY) & (programs != program)
 
 
 @contextlib.contextmanager
 def checked_interpreter():
-    """Every access must lie within the launch's tensors, and programs may share a written place only by atomics."""
+    """Every access must lie within the launch's tensors, and only atomics may share a place that changes.
+
+    One program may come back to a place after a barrier. Without one, the accesses may fall to different threads.
+    """
     from triton.runtime import interpreter
 
     from hetkern.kernels import edge_digest
@@ -87,18 +101,22 @@ def checked_interpreter():
         return 1 + (x * ys + y) * zs + z
 
     def checked_load(pointers, mask, *rest, **named):
-        memory.read(memory.places(pointers, mask), program())
+        memory.access("load", program(), pointers, mask)
         return load(pointers, mask, *rest, **named)
 
     def checked_store(pointers, values, mask, *rest, **named):
-        memory.write(memory.places(pointers, mask), program())
+        memory.access("store", program(), pointers, mask, values)
         return store(pointers, values, mask, *rest, **named)
 
     def checked_atomic(operation, pointers, values, mask, *rest, **named):
-        memory.places(pointers, mask)
+        memory.access("atomic", program(), pointers, mask)
         return atomic(operation, pointers, values, mask, *rest, **named)
 
+    def barrier():
+        memory.barriers += 1
+
     accesses = {
+        "create_barrier": barrier,
         "create_masked_load": checked_load,
         "create_masked_store": checked_store,
         "create_atomic_rmw": checked_atomic,
