@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the tests under a sanitizer; further arguments go to pytest.
-#   tests/sanitize.sh cpu                  the C++ under AddressSanitizer and UndefinedBehaviorSanitizer (needs GCC)
+#   tests/sanitize.sh cpu                  the C++ and the emulated CUDA C++ under GCC's ASan and UBSan
 #   tests/sanitize.sh memcheck|racecheck   the GPU kernels under compute-sanitizer
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -23,7 +23,7 @@ trap 'rm -rf "$copy"' EXIT
 git ls-files -z | xargs -0 cp --parents --no-dereference --target-directory "$copy"
 cd "$copy"
 flags="-fsanitize=address,undefined -fno-sanitize-recover=all"
-CFLAGS=$flags CXXFLAGS=$flags LDFLAGS=$flags HETKERN_STRICT_BUILD=1 HETKERN_LIBRARIES=${HETKERN_LIBRARIES:-cpu,cpu_avx512} \
-  python setup.py --quiet build_ext --inplace
+export CFLAGS=$flags CXXFLAGS=$flags LDFLAGS=$flags
+HETKERN_STRICT_BUILD=1 HETKERN_LIBRARIES=${HETKERN_LIBRARIES:-cpu,cpu_avx512} python setup.py --quiet build_ext --inplace
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
   TRITON_INTERPRET=0 "${tests[@]}" -k "not compile" "$@"

@@ -4,11 +4,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hetkern
+from tests.cuda_on_cpu import COMPILER, cuda_on_cpu
 from tests.ops import attention_cases as cases
 from tests.ops.attention_cases import assert_all_near, check, expected, random_grad, random_inputs, run
 from tests.support import assert_near, device_of, usable
 
-pytestmark = [pytest.mark.parametrize("backend", usable()), pytest.mark.usefixtures("always_scan")]
+pytestmark = pytest.mark.usefixtures("always_scan")
+EMULATED = ["cuda_on_cpu"] if COMPILER and not torch.cuda.is_available() else []
+
+
+@pytest.fixture(params=usable() + EMULATED)
+def backend(request):
+    if request.param in EMULATED:
+        with cuda_on_cpu():
+            yield "torch"
+    else:
+        yield request.param
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
