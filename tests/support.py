@@ -1,5 +1,6 @@
 """What the tests of every op share."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -24,6 +25,16 @@ def usable(*names):
 
 def device_of(backend):
     return "cpu" if backend in ("cpu", None) or interpreting() else DEVICES[-1]
+
+
+@contextlib.contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def with_gradients(fn, inputs, grad):

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 
 #include "cpu/features.h"
 
@@ -27,13 +28,7 @@ struct Place {
   }
 
   // Each head's sum over the edges, in the lanes of every edge.
-  template <int kStep = kGroup>
-  static HETKERN_INLINE Vector total(Vector x) {
-    if constexpr (kStep == kLanes)
-      return x;
-    else
-      return total<2 * kStep>(x + shuffled<kLanes>(x, x, [](int lane) { return lane ^ kStep; }));
-  }
+  static HETKERN_INLINE Vector total(Vector x) { return folded<kGroup>(x, std::plus<>()); }
 };
 
 // The edges in one vector, by their places in `indices`. Where too few are left, the last one is repeated.

@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kTilesInTurn = 2;
 
 // The rows of one side of a [2, rows, columns] tensor.
-Rows<float> side_of(const Tensor& tensor, int64_t side) {
+Matrix side_of(const Tensor& tensor, int64_t side) {
   return {data<float>(tensor) + side * tensor.stride(0), tensor.stride(1)};
 }
 
@@ -31,20 +31,20 @@ std::array<Side, 2> sides_of(const Tensor& table, const OptionalTensor& neighbou
   return {side(0), side(1)};
 }
 
-int64_t count_tiles(const Tensor& lengths) { return (lengths.numel() + kTileRows - 1) / kTileRows; }
+int64_t count_tiles(const Tensor& lengths) { return (lengths.numel() + kLstmRows - 1) / kLstmRows; }
 
 // table [2, nodes, width or 4 units], weights [2, units + width + 1, 4 units], out [2, rows, hidden]
 void bilstm_mean_fwd(Tensor table, OptionalTensor neighbours, Tensor lengths, Tensor weights, int64_t slots,
                      Tensor out) {
   const auto sides = sides_of(table, neighbours, lengths, weights, slots, out.size(2));
-  const Rows<float> outs[] = {side_of(out, 0), side_of(out, 1)};
+  const Matrix outs[] = {side_of(out, 0), side_of(out, 1)};
   const int64_t tiles = count_tiles(lengths);
   WorkQueue queue(2 * tiles, 1);
   queue.run([&] {
     Tile both[] = {Tile(sides[0]), Tile(sides[1])};
     queue.each([&](int64_t item) {
       const int64_t side = item / tiles;
-      both[side].forward(item % tiles * kTileRows);
+      both[side].forward(item % tiles * kLstmRows);
       both[side].write_means(outs[side]);
     });
   });
@@ -56,19 +56,19 @@ void bilstm_mean_bwd(Tensor table, OptionalTensor neighbours, Tensor lengths, Te
                      Tensor grad, Tensor torch_weights, Tensor d_weights, OptionalTensor d_table) {
   const auto sides = sides_of(table, neighbours, lengths, weights, slots, grad.size(2));
   const int64_t tasks = d_weights.size(0), columns = table.size(2);
-  const int64_t count = tasks * kTilesInTurn, turn_rows = count / 2 * kTileRows;
+  const int64_t count = tasks * kTilesInTurn, turn_rows = count / 2 * kLstmRows;
   std::vector<Tile> tiles;
   for (int64_t n = 0; n < count; ++n) tiles.emplace_back(sides[n % 2]);
 
   const auto run_tiles = [&](int64_t task, int64_t first_row) {
     for (int64_t n = task; n < count; n += tasks) {
-      tiles[n].forward(first_row + n / 2 * kTileRows);
+      tiles[n].forward(first_row + n / 2 * kLstmRows);
       tiles[n].backward(side_of(grad, n % 2), side_of(torch_weights, n % 2), side_of(d_weights, task),
                         d_table.has_value());
     }
   };
   const auto scatter = [&](int64_t task) {
-    const Rows<float> targets[] = {side_of(*d_table, 0), side_of(*d_table, 1)};
+    const Matrix targets[] = {side_of(*d_table, 0), side_of(*d_table, 1)};
     const bool sides_share = targets[0].first == targets[1].first;
     for (int64_t n = 0; n < count; ++n)
       for (int64_t cell = 0; cell < tiles[n].cells(); ++cell) {

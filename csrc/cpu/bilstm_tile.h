@@ -2,21 +2,20 @@
 #pragma once
 
 #include <array>
-#include <memory>
 #include <vector>
 
 #include "cpu/multiply.h"
 
 namespace hetkern {
 
-constexpr int64_t kTileRows = 24;
+constexpr int64_t kLstmRows = 24;
 
 // One direction's arguments. `units` (hidden, padded) and `width` are multiples of 16; gates are in torch's order (i,
 // f, g, o).
 struct Side {
   int64_t index, hidden, units, width;  // width: of x; 0 where `table` holds projected gates in place of x
-  Rows<float> table;
-  Rows<float> weights;  // [units + width + 1, 4 units]: W_hh', W_ih' and the bias
+  Matrix table;
+  Matrix weights;  // [units + width + 1, 4 units]: W_hh', W_ih' and the bias
   const int64_t* neighbours;
   const int64_t* lengths;
   int64_t rows, slots;
@@ -25,38 +24,35 @@ struct Side {
 // A cell is one step of one row. With the rows sorted longest first, the cells of a step are a block of them.
 class Tile {
  public:
-  explicit Tile(const Side& side) : side_(side), starts_(side.slots + 1) {
-    const int64_t cells = std::min(kTileRows, side.rows) * side.slots, units = side.units;
-    nodes_.resize(cells);
-    // Strides that are odd multiples of 64 bytes spread a column over all of the cache's sets.
-    const auto spread = [](int64_t floats) { return floats | 16; };
-    const int64_t strides[] = {spread(4 * units), spread(units + side.width), spread(2 * units)};
-    memory_.reset(new Line[(cells * (strides[0] + strides[1] + strides[2]) + 3 * kTileRows * units) / 16]);
-    gates_ = {memory_[0].floats, strides[0]};
-    inputs_ = {gates_[cells], strides[1]};
-    cell_ = {inputs_[cells], strides[2]};
-    total_ = {cell_[cells], units};
-    d_h_ = total_.from(kTileRows);
-    d_c_ = d_h_.from(kTileRows);
-  }
+  explicit Tile(const Side& side)
+      : side_(side),
+        starts_(side.slots + 1),
+        nodes_(std::min(kLstmRows, side.rows) * side.slots),
+        gates_(nodes_.size(), 4 * side.units),
+        inputs_(nodes_.size(), side.units + side.width),
+        cell_(nodes_.size(), 2 * side.units),
+        total_(kLstmRows, side.units),
+        d_h_(kLstmRows, side.units),
+        d_c_(kLstmRows, side.units) {}
 
   // Runs the rows from `first_row` on, and keeps what `backward` needs.
   void forward(int64_t first_row) {
     gather(first_row);
     const int64_t units = side_.units;
     if (side_.width)
-      multiply(gates_, as_is(inputs_.from(0, units)), side_.weights.from(units), cells(), 4 * units, side_.width);
-    std::fill_n(total_[0], kTileRows * units, 0.f);
+      multiply(gates_, strided(inputs_.from(0, units)), side_.weights.from(units), cells(), 4 * units, side_.width);
+    total_.clear(count_);
     for (int64_t step = 0; step < steps_; ++step) {
       const int64_t first = starts_[step];
       if (step)
-        multiply(gates_.from(first), as_is(inputs_.from(first)), side_.weights, active(step), 4 * units, side_.hidden);
+        multiply(gates_.from(first), strided(inputs_.from(first)), side_.weights, active(step), 4 * units,
+                 side_.hidden);
       for (int64_t n = 0; n < active(step); ++n) advance(step, n);
     }
   }
 
   // out is [rows, hidden].
-  void write_means(Rows<float> out) const {
+  void write_means(Matrix out) const {
     for (int64_t n = 0; n < count_; ++n) {
       const float share = share_of(n);
       for (int64_t k = 0; k < side_.hidden; ++k) out[rows_[n]][k] = total_[n][k] * share;
@@ -64,26 +60,27 @@ class Tile {
   }
 
   // Adds to d_weights, and leaves each cell's gradient for `gradient_of`. torch_weights is [4 units, units + width].
-  void backward(Rows<float> grad, Rows<float> torch_weights, Rows<float> d_weights, bool input_grad) {
+  void backward(Matrix grad, Matrix torch_weights, Matrix d_weights, bool input_grad) {
     const int64_t units = side_.units, width = side_.width;
-    std::fill_n(total_[0], 3 * kTileRows * units, 0.f);
+    total_.clear(count_), d_h_.clear(count_), d_c_.clear(count_);
     for (int64_t n = 0; n < count_; ++n) {
       const float share = share_of(n);
       for (int64_t k = 0; k < side_.hidden; ++k) total_[n][k] = grad[rows_[n]][k] * share;
     }
     for (int64_t step = steps_ - 1; step >= 0; --step) {
       for (int64_t n = 0; n < active(step); ++n) retreat(step, n);
-      if (step) multiply(d_h_, as_is(gates_.from(starts_[step])), torch_weights, active(step), units, 4 * units);
+      if (step) multiply(d_h_, strided(gates_.from(starts_[step])), torch_weights, active(step), units, 4 * units);
     }
     const int64_t later = steps_ ? starts_[1] : 0;  // the first step has h = 0
-    multiply(d_weights, transposed(inputs_.from(later)), gates_.from(later), units, 4 * units, cells() - later);
+    multiply(d_weights, strided(inputs_.from(later)).transposed(), gates_.from(later), units, 4 * units,
+             cells() - later);
     if (!width) return;
-    const Rows<float> x = inputs_.from(0, units);
-    multiply(d_weights.from(units), transposed(x), gates_, width, 4 * units, cells());
+    const Matrix x = inputs_.from(0, units);
+    multiply(d_weights.from(units), strided(x).transposed(), gates_, width, 4 * units, cells());
     for (int64_t cell = 0; cell < cells(); ++cell) add(d_weights[units + width], gates_[cell], 4 * units);
     if (!input_grad) return;
     for (int64_t cell = 0; cell < cells(); ++cell) std::fill_n(x[cell], width, 0.f);
-    multiply(x, as_is(gates_), torch_weights.from(0, units), cells(), width, 4 * units);
+    multiply(x, strided(gates_), torch_weights.from(0, units), cells(), width, 4 * units);
   }
 
   int64_t cells() const { return starts_[steps_]; }
@@ -98,16 +95,12 @@ class Tile {
  private:
   using Vector = Floats<kLanes>;
 
-  struct alignas(64) Line {
-    float floats[16];
-  };
-
   int64_t length_of(int64_t n) const { return side_.lengths[rows_[n]]; }
   float share_of(int64_t n) const { return 1.f / std::max<int64_t>(length_of(n), 1); }
   int64_t active(int64_t step) const { return step < steps_ ? starts_[step + 1] - starts_[step] : 0; }
 
   void gather(int64_t first_row) {
-    count_ = std::clamp<int64_t>(side_.rows - first_row, 0, kTileRows);
+    count_ = std::clamp<int64_t>(side_.rows - first_row, 0, kLstmRows);
     for (int64_t n = 0; n < count_; ++n) {  // a stable insertion sort
       int64_t place = n;
       for (; place && length_of(place - 1) < side_.lengths[first_row + n]; --place) rows_[place] = rows_[place - 1];
@@ -177,11 +170,10 @@ class Tile {
 
   const Side& side_;
   int64_t count_ = 0, steps_ = 0;
-  std::array<int64_t, kTileRows> rows_;
+  std::array<int64_t, kLstmRows> rows_;
   std::vector<int64_t> starts_, nodes_;
-  std::unique_ptr<Line[]> memory_;
-  Rows<float> gates_, inputs_, cell_;  // a row for each cell: its gates; the h it starts from and its x; c and tanh c
-  Rows<float> total_, d_h_, d_c_;  // a row for each row; going backward, total_ is each step's share of the gradient
+  Buffer gates_, inputs_, cell_;  // a row for each cell: its gates; the h it starts from and its x; c and tanh c
+  Buffer total_, d_h_, d_c_;      // a row for each row; going backward, total_ is each step's share of the gradient
 };
 
 }  // namespace hetkern

@@ -5,15 +5,24 @@
 #include <type_traits>
 #include <vector>
 
+#include "cpu/matrix.h"
 #include "cpu/simd.h"
 
 namespace hetkern {
 
 using Numbers = std::vector<int64_t>;
 
-// The split follows from the sizes alone, so sums repeat bit for bit on any number of threads.
+constexpr int64_t kTileRows = 48;
+
+// An equal number of parts for each thread. The split is fixed, so sums repeat bit for bit.
 struct Parts {
-  explicit Parts(int64_t rows) : count(std::clamp<int64_t>(rows / 1024, 1, 256)) {}
+  // Fewer rows are not worth a thread, and more would let the rounding errors of a float32 sum grow.
+  static constexpr int64_t kFewestRows = 128, kMostRows = 8192;
+
+  explicit Parts(int64_t rows) {
+    const int64_t threads = std::clamp<int64_t>(rows / kFewestRows, 1, torch::stable::get_num_threads());
+    count = threads * (rows / (threads * kMostRows) + 1);
+  }
 
   int64_t first(int64_t part, int64_t rows) const { return rows * part / count; }
 
@@ -25,27 +34,37 @@ struct Parts {
     });
   }
 
-  const int64_t count;
+  // Covers the part's share of so many rows with calls of visit(first row, rows).
+  template <typename Visit>
+  void each_tile(int64_t part, int64_t rows, const Visit& visit) const {
+    for (int64_t row = first(part, rows), end = first(part + 1, rows); row < end; row += kTileRows)
+      visit(row, std::min(kTileRows, end - row));
+  }
+
+  int64_t count;
 };
 
-// Sums that each part adds to on its own.
+// A matrix of sums that each part adds to on its own.
 class PartialSums {
  public:
-  PartialSums(const Parts& parts, int64_t size) : parts_(parts.count), size_(size), sums_(parts_ * size) {}
+  PartialSums(const Parts& parts, int64_t height, int64_t width)
+      : parts_(parts.count), height_(height), width_(width), sums_(parts_ * height, width) {}
 
-  float* of(int64_t part) { return sums_.data() + part * size_; }
+  Matrix of(int64_t part) const { return sums_.from(part * height_); }
 
+  // `totals` is contiguous.
   void write_totals(float* totals) const {
-    for (int64_t at = 0; at < size_; ++at) {
-      double total = 0;
-      for (int64_t part = 0; part < parts_; ++part) total += sums_[part * size_ + at];
-      totals[at] = total;
-    }
+    for (int64_t row = 0; row < height_; ++row)
+      for (int64_t at = 0; at < width_; ++at) {
+        double total = 0;
+        for (int64_t part = 0; part < parts_; ++part) total += of(part)[row][at];
+        *totals++ = total;
+      }
   }
 
  private:
-  const int64_t parts_, size_;
-  std::vector<float> sums_;
+  const int64_t parts_, height_, width_;
+  const Buffer sums_;
 };
 
 // Covers [0, width) with calls of step(lanes, at): whole vectors, then single floats.
@@ -54,6 +73,11 @@ HETKERN_INLINE void across(int64_t width, const Step& step) {
   int64_t at = 0;
   for (; at + Lanes <= width; at += Lanes) step(std::integral_constant<int, Lanes>{}, at);
   for (; at < width; ++at) step(std::integral_constant<int, 1>{}, at);
+}
+
+// For short rows, where a call of memcpy would take longer than the copy.
+HETKERN_INLINE void copy(float* to, const float* from, int64_t width) {
+  across(width, [&](auto n, int64_t at) { store(to + at, load<n>(from + at)); });
 }
 
 template <int Lanes = kLanes>

@@ -61,9 +61,9 @@ void path_scores_bwd(Tensor h, Tensor att_src, Tensor att_dst, Numbers sizes, Nu
   const float *d_copies = data<float>(d_h_src), *d_scores[] = {data<float>(d_s_src), data<float>(d_s_dst)};
   float* d_rows = data<float>(d_h);
   const Parts parts(d_s_src.size(0));
-  PartialSums d_atts(parts, 2 * paths * cells);
+  PartialSums d_atts(parts, 2 * paths, cells);
   const auto spread = [&](int64_t part, const Use& use, int64_t row, int64_t place) {
-    float *d_row = d_rows + row * cells, *own_d_att = d_atts.of(part) + (use.side * paths + use.path) * cells;
+    float *d_row = d_rows + row * cells, *own_d_att = d_atts.of(part)[use.side * paths + use.path];
     for (int64_t head = 0, at = 0; head < heads; ++head, at += width) {
       const float d_score = d_scores[use.side][place * heads + head];
       add_scaled<8>(d_row + at, d_score, atts[use.side] + use.path * cells + at, width);

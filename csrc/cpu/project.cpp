@@ -1,29 +1,76 @@
-// Input dropout on dense features, and its product with a table on sparse ones. See hetkern/ops/project.py.
+// Input dropout and projection of dense features, and of sparse ones. See hetkern/ops/project.py.
 // The mask is attention's hash, with nodes for destinations, features for sources and copies for heads.
 #include "attention.h"
-#include "cpu/dense.h"
+#include "cpu/linear.h"
 
 namespace hetkern {
 namespace {
 
 constexpr int64_t kBatch = 256;  // entries that are masked, then summed, together
 
-// out[row] = dropout(x[row]), where row 0 is the node `first_node`. `out` may be `x`.
-void drop_features(Tensor x, int64_t first_node, int64_t copy, Tensor seed, double scale, int64_t threshold,
-                   Tensor out) {
-  const Dropout dropout(data<int32_t>(seed), false);
-  const int64_t features = x.size(1);
-  const float* values = data<float>(x);
-  float* results = data<float>(out);
-  parallel_for(0, x.size(0), (1 << 15) / features + 1, [=](int64_t first, int64_t last) {
-    const float factor = scale;
-    const int32_t least = threshold;
-    for (int64_t row = first; row < last; ++row) {
-      uint32_t key = dropout.row_key<uint32_t>(first_node + row, copy, 0);
-      for (int64_t at = row * features, end = at + features; at < end; ++at, key += dropout.by_column)
-        results[at] = values[at] * (int32_t(Dropout::hash(key)) >= least ? factor : 0.f);
+// One copy's mask on dense features. Without a seed, the threshold keeps everything.
+struct Mask {
+  Mask(const OptionalTensor& seed, double scale, int64_t threshold, int64_t copy)
+      : dropout(seed ? Dropout(data<int32_t>(seed), false) : Dropout()),
+        scale(scale),
+        threshold(threshold),
+        copy(copy) {}
+
+  // Masks the features of so many nodes from `node` on. `to` may be `from`.
+  void apply(Matrix to, Matrix from, int64_t node, int64_t rows, int64_t features) const {
+    const Mask own = *this;  // which no store can change
+    for (int64_t row = 0; row < rows; ++row) {
+      uint32_t key = own.dropout.row_key<uint32_t>(node + row, copy, 0);
+      for (int64_t at = 0; at < features; ++at, key += own.dropout.by_column)
+        to[row][at] = from[row][at] * (int32_t(Dropout::hash(key)) >= own.threshold ? own.scale : 0.f);
     }
+  }
+
+  Dropout dropout;
+  float scale;
+  int32_t threshold;
+  uint32_t copy;
+};
+
+// out = dropout(x) weight' + bias, for one copy.
+void project_fwd(Tensor x, Tensor weight, OptionalTensor bias, OptionalTensor seed, double scale, int64_t threshold,
+                 int64_t nth, Tensor out) {
+  const Mask mask(seed, scale, threshold, nth);
+  const Linear layer(weight, bias);
+  const Matrix features = Matrix::of(x), results = Matrix::of(out);
+  const int64_t nodes = x.size(0);
+  const Parts parts(nodes);
+  prefer_huge_pages(out);
+  parts.run([&](int64_t part) {
+    const Buffer masked(kTileRows, layer.inputs), y(kTileRows, layer.outputs);
+    parts.each_tile(part, nodes, [&](int64_t first, int64_t rows) {
+      mask.apply(masked, features.from(first), first, rows, layer.inputs);
+      layer.apply(y, masked, rows);
+      for (int64_t row = 0; row < rows; ++row) copy(results[first + row], y[row], layer.outputs);
+    });
   });
+}
+
+// Adds one copy's share to `d_x`, and writes its other gradients.
+void project_bwd(Tensor x, Tensor weight, Tensor grad, OptionalTensor seed, double scale, int64_t threshold,
+                 int64_t nth, OptionalTensor d_x, Tensor d_weight, Tensor d_bias) {
+  const Mask mask(seed, scale, threshold, nth);
+  const int64_t nodes = x.size(0), width = x.size(1);
+  const Matrix features = Matrix::of(x), grads = Matrix::of(grad), results{data<float>(d_x), width};
+  const Parts parts(nodes);
+  LinearGradients gradients(parts, weight);
+  parts.run([&](int64_t part) {
+    const Buffer masked(kTileRows, width);
+    parts.each_tile(part, nodes, [&](int64_t first, int64_t rows) {
+      mask.apply(masked, features.from(first), first, rows, width);
+      gradients.add(part, grads.from(first), masked, rows);
+      if (!d_x) return;
+      gradients.of_input(masked, grads.from(first), rows);
+      mask.apply(masked, masked, first, rows, width);
+      for (int64_t row = 0; row < rows; ++row) add_scaled(results[first + row], 1.f, masked[row], width);
+    });
+  });
+  gradients.write(d_weight, d_bias);
 }
 
 // out[0:Lanes * Count] += the sum of weights[k] * table[rows[k]], held in registers meanwhile.
@@ -78,15 +125,19 @@ void sum_bags(Tensor indptr, Tensor indices, Tensor values, Tensor table, Option
 
 STABLE_TORCH_LIBRARY_FRAGMENT(hetkern_cpu, m) {
   m.def(
-      "drop_features(Tensor x, int first_node, int copy, Tensor seed, float scale, int threshold, Tensor(a!) out) "
-      "-> ()");
+      "project_fwd(Tensor x, Tensor weight, Tensor? bias, Tensor? seed, float scale, int threshold, int copy, "
+      "Tensor(a!) out) -> ()");
+  m.def(
+      "project_bwd(Tensor x, Tensor weight, Tensor grad, Tensor? seed, float scale, int threshold, int copy, "
+      "Tensor(a!)? d_x, Tensor(b!) d_weight, Tensor(c!) d_bias) -> ()");
   m.def(
       "sum_bags(Tensor indptr, Tensor indices, Tensor values, Tensor table, Tensor? bias, Tensor? seed, float scale, "
       "int threshold, bool by_node, Tensor(a!) out) -> ()");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(hetkern_cpu, CPU, m) {
-  m.impl("drop_features", TORCH_BOX(&drop_features));
+  m.impl("project_fwd", TORCH_BOX(&project_fwd));
+  m.impl("project_bwd", TORCH_BOX(&project_bwd));
   m.impl("sum_bags", TORCH_BOX(&sum_bags));
 }
 

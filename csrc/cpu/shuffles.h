@@ -44,6 +44,15 @@ HETKERN_INLINE Floats<Lanes> shuffled(Vector a, Vector b, Pick pick) {
   return shuffled(a, b, pick, std::make_integer_sequence<int, Lanes>{});
 }
 
+// Combines the lanes that lie a multiple of kStep apart, and leaves the result in each of them.
+template <int kStep = 1, typename Vector, typename Combine>
+HETKERN_INLINE Vector folded(Vector x, Combine combine) {
+  if constexpr (kStep == sizeof x / 4)
+    return x;
+  else
+    return folded<2 * kStep>(combine(x, shuffled<sizeof x / 4>(x, x, [](int lane) { return lane ^ kStep; })), combine);
+}
+
 // In each lane, the one of 8 floats that `picks` names.
 template <int Lanes>
 HETKERN_INLINE Floats<Lanes> picked(const float* eight, Ints<Lanes> picks) {

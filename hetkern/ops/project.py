@@ -38,7 +38,7 @@ def project(
         name = dense_backend(backend, weight, has_cpu=True)
         return _SumBags.apply(x, weight, bias, mask, True, name).to(dtype)
     suits = backend == "triton" or dropout > 0  # with no mask to fuse, cuBLAS is as fast
-    has_cpu = dropout > 0 and dtype == torch.float32
+    has_cpu = dropout > 0 or dtype == torch.float32
     name = dense_backend(backend, x, suits, has_cpu) if weight.numel() else "torch"
     return run("project", name, plain.project, (x, weight, bias), mask, dtype)[0]
 

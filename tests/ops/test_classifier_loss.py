@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from hetkern.ops.classifier_loss import classifier_loss
 from tests.ops.dense_cases import BACKENDS, assert_matches, each_backend, leaves
-from tests.support import device_of, usable
+from tests.support import device_of, threads, usable
 
 
 def check(backend, labels, width, classes, mean=True, scale=1.0, dtype=torch.float32, order=1):
@@ -55,7 +55,22 @@ def test_any_labels_or_none(labels, mean, backend):
 
 @pytest.mark.parametrize("backend", usable("cpu", *["triton"] * torch.cuda.is_available()))
 def test_many_nodes(backend):
-    check(backend, torch.randint(-1, 349, (5000 if backend == "cpu" else 50_000,)), 64, 349, mean=False)
+    with threads(2):
+        check(backend, torch.randint(-1, 349, (20_000 if backend == "cpu" else 50_000,)), 64, 349, mean=False)
+
+
+@pytest.mark.parametrize("backend", usable("cpu", "torch"))
+@given(nodes=st.integers(1, 100), width=st.integers(1, 70), classes=st.integers(1, 40))
+def test_any_shape_with_strided_labels(backend, nodes, width, classes):
+    check(backend, torch.randint(-1, classes, (nodes, 2))[:, 0], width, classes)
+
+
+@pytest.mark.parametrize("backend", usable("triton", "cpu"))
+def test_a_nan_in_an_unlabelled_node_reaches_nothing(backend):
+    z = torch.randn(5, 8).index_fill_(0, torch.tensor([1, 4]), torch.nan)
+    tensors = leaves([z, torch.randn(3, 8), torch.randn(3)], backend)
+    loss = classifier_loss(*tensors, torch.tensor([0, -1, 2, 1, -1], device=device_of(backend)), backend=backend)
+    assert all(x.isfinite().all() for x in (loss, *torch.autograd.grad(loss, tensors)))
 
 
 @each_backend

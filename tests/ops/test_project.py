@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hetkern.graph.sparse_features import SparseFeatures
 from hetkern.ops.project import project
 from tests.ops.dense_cases import assert_matches, each_backend
-from tests.support import assert_near, device_of, usable
+from tests.support import assert_near, device_of, threads, usable
 
 
 def masks(nodes, features, copies, dropout, device):
@@ -45,9 +45,9 @@ def test_many_features_of_few_nodes(backend):
 
 @pytest.mark.parametrize("backend", usable("cpu"))
 @pytest.mark.parametrize("sparse", [False, True])
-def test_more_rows_than_the_cpu_masks_at_once(monkeypatch, backend, sparse):
-    monkeypatch.setattr("hetkern.ops.cpu.project._ELEMENTS_A_THREAD", 1)
-    check(backend, torch.randn(600, 5), 2, 75, 0.5, sparse)
+def test_many_nodes_on_several_threads(backend, sparse):
+    with threads(3):
+        check(backend, torch.randn(600, 5), 2, 75, 0.5, sparse)
 
 
 @each_backend

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hetkern.ops.paths import Group
 from hetkern.ops.semantic_attention import Scorer, semantic_attention
 from tests.ops.dense_cases import BACKENDS, assert_matches, each_backend, leaves
-from tests.support import assert_near, needs_gpu
+from tests.support import assert_near, needs_gpu, threads, usable
 
 MIXED = [Group(2, 70), Group(1, 5), Group(3, 0), Group(3, 33)]
 ACTIVATIONS = {"elu": lambda x: torch.where(x > 0, x, x.expm1()), "relu": lambda x: x.clamp(min=0), "none": lambda x: x}
@@ -85,6 +85,12 @@ def test_tiny_messages_keep_their_digits(backend):
     messages, beta = leaves([1e-4 * torch.randn(20, 8), torch.ones(1)], backend)
     out, _ = semantic_attention(messages, [Group(1, 20)], beta, backend=backend)
     assert_near(out, ACTIVATIONS["elu"](messages.double()), 1e-6)
+
+
+@pytest.mark.parametrize("backend", usable("cpu"))
+def test_many_nodes_on_several_threads(backend):
+    with threads(2):
+        check(backend, [Group(2, 9000), Group(3, 2)], 20, 24)
 
 
 @needs_gpu

@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from hetkern.ops.cpu.project import project_bwd, project_fwd
 from hetkern.ops.lstm_weights import rows_and_slots, unpack_weights
 from hetkern.ops.neighbour_table import row_lengths
+from hetkern.ops.scoring import Scoring
 
 _VECTOR = 16
 # Projecting a node ahead costs about as much as projecting it this many times inside the kernel.
 _USES_TO_PROJECT = 2
+_NO_DROPOUT = Scoring(0.0, 0.0, None, None, None)
 
 
 class _Problem(NamedTuple):
@@ -62,12 +65,10 @@ def bilstm_mean_bwd(
         d_pre = torch.zeros_like(problem.table)
         torch.ops.hetkern_cpu.bilstm_mean_bwd(*arguments, d_pre)
         d_hh = parts.unflatten(0, (teams, 2)).sum(0)[:, :units]
-        w_ih, d_x = stacked[:, units : units + width].mT, None
-        with torch.autocast("cpu", enabled=False):
-            d_stacked = torch.cat([d_hh, _padded(x[used]).T @ d_pre, d_pre.sum(1, keepdim=True)], 1)
-            if input_grad:
-                d_used = (d_pre[0] @ w_ih[0]).addmm_(d_pre[1], w_ih[1])
-                d_x = torch.zeros_like(x).index_copy_(0, used, d_used.to(x.dtype))
+        needed = input_grad, True, True
+        d_used, d_ih, d_bias = project_bwd([d_pre], (), needed, *_projection(x[used], stacked))
+        d_stacked = torch.cat([d_hh, d_ih, d_bias[:, None]], 1)
+        d_x = None if d_used is None else torch.zeros_like(x).index_copy_(0, used, d_used[:, :width].to(x.dtype))
     return d_x, _unstack(d_stacked, hidden, width).to(weights.dtype)
 
 
@@ -85,12 +86,16 @@ def _prepare(x: Tensor, neighbours: Tensor | None, stacked: Tensor) -> tuple[_Pr
         used = is_used[:-1].nonzero()[:, 0]
         if _USES_TO_PROJECT * len(used) < lengths.sum():
             units = stacked.shape[2] // 4
-            with torch.autocast("cpu", enabled=False):
-                pre = torch.baddbmm(stacked[:, -1:], _padded(x[used]).expand(2, -1, -1), stacked[:, units:-1])
+            (pre,), _ = project_fwd(*_projection(x[used], stacked))
             ranks = (is_used.cumsum(0) - 1).take(neighbours)
             return _Problem(pre, ranks, lengths, _spread(stacked[:, : units + 1]), slots), used, sound
     table = _padded(x.flatten(0, -2)).expand(2, -1, -1)
     return _Problem(table, neighbours, lengths, _spread(stacked), slots), None, sound
+
+
+def _projection(x: Tensor, stacked: Tensor) -> tuple[Tensor, Tensor, Tensor, Scoring, torch.dtype]:
+    """The arguments with which `project` gives each side's W_ih x + b."""
+    return _padded(x), stacked[:, stacked.shape[2] // 4 : -1], stacked[:, -1], _NO_DROPOUT, torch.float32
 
 
 def _stack(weights: Tensor, hidden: int) -> Tensor:

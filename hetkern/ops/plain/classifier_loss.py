@@ -6,8 +6,7 @@ from torch.nn import functional
 
 
 def classifier_loss(z: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, mean: bool) -> tuple[Tensor]:
-    if _may_read(z) and not (labelled := _labelled(labels)).all():
-        rows = labelled.nonzero().flatten()
+    if _may_read(z) and len(rows := labelled_rows(labels)) < len(labels):
         z, labels = z.index_select(0, rows), labels[rows]
     dtype = torch.promote_types(z.dtype, torch.float32)
     return (logits_loss(functional.linear(z.to(dtype), weight.to(dtype), bias.to(dtype)), labels, mean),)
@@ -35,6 +34,10 @@ def logits_loss(logits: Tensor, labels: Tensor, mean: bool) -> Tensor:
 def check_classes(labels: Tensor, classes: int) -> None:
     if labels.numel() and (highest := int(labels.max())) >= classes:
         raise IndexError(f"a class in labels is out of range: got {highest} for {classes} classes")
+
+
+def labelled_rows(labels: Tensor) -> Tensor:
+    return _labelled(labels).nonzero().flatten()
 
 
 def _labelled(labels: Tensor) -> Tensor:
