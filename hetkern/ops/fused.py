@@ -20,10 +20,10 @@ WIDEST_TILE = 256  # the widest embeddings that a kernel multiplies on chip
 
 
 def dense_backend(backend: str | None, like: Tensor, suits: bool = True, has_cpu: bool = False) -> str:
-    """A dense op's backend: "triton" where that `suits` the shapes, "cpu" in float32 if it `has_cpu`, or "torch"."""
+    """A dense op's backend: "triton" where that `suits` the shapes, "cpu" if it `has_cpu`, or "torch"."""
     if torch.compiler.is_compiling():
         return "torch"
-    if has_cpu and like.is_cpu and like.dtype == torch.float32 and like.numel() and backend in (None, "cpu"):
+    if has_cpu and like.is_cpu and like.dtype != torch.float64 and like.numel() and backend in (None, "cpu"):
         return choose(backend, like.device)
     if backend not in (None, "triton"):
         why_unusable(backend)  # refuses an unknown name

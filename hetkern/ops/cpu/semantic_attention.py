@@ -24,7 +24,7 @@ def semantic_attention_fwd(
     activation: str,
 ) -> tuple[Any, Any]:
     flat, scorer, kept = [count for group in groups for count in group], [], []
-    paths = sum(flat[::2])
+    paths, dtype, messages = sum(flat[::2]), messages.dtype, floats(messages)
     if given is None and paths > len(groups):
         scorer, units = [floats(weight), floats(hidden_bias), floats(query)], -(-query.shape[0] // 16) * 16
         kept = [messages.new_empty(messages.shape[0], units), messages.new_empty(paths, units)]
@@ -33,13 +33,13 @@ def semantic_attention_fwd(
         beta = messages.new_ones(paths) if given is None else floats(given).clone()
     out, bias = messages.new_empty(sum(flat[1::2]), messages.shape[1]), None if bias is None else floats(bias)
     _native.semantic_attention_fwd(flat, messages, bias, _ACTIVATIONS[activation], scorer, kept, beta, out)
-    return (out, beta), (bias, beta, *scorer, *kept)
+    return (out.to(dtype), beta), (bias, beta, *scorer, *kept)
 
 
 def semantic_attention_bwd(
     grads: Sequence[Tensor], kept: Any, needed: Sequence[bool], messages: Tensor, *arguments: Any
 ) -> tuple[Tensor | None, ...]:
-    (grad, direct), (bias, beta), scorer = grads, kept[:2], kept[2:5]
+    messages, (grad, direct), (bias, beta), scorer = floats(messages), map(floats, grads), kept[:2], kept[2:5]
     *parameters, groups, activation = arguments[2:]
     inputs = [count for group in groups for count in group], messages, bias, _ACTIVATIONS[activation]
     d_beta = direct.clone() if scorer or needed[2] else None
