@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from hetkern.graph.edge_softmax import add_rows
 from hetkern.graph.indexing import whole_number
+from hetkern.graph.repeated_rows import add_rows
 from hetkern.ops.plain.draws import draws, key_of
 from hetkern.sampling.walks import NegativeSampler, WalkGraph, random_walks
 

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from hetkern.graph.indexing import check_ids
+from hetkern.graph.repeated_rows import take_rows
 from hetkern.nn.hetgnn_attention import TypeAttention
 from hetkern.nn.hetgnn_content import ContentEncoder, pooling_lstm
 from hetkern.ops.bilstm_mean import bilstm_mean
 from hetkern.ops.checks import INTEGERS, check_tensor
-from hetkern.ops.take_rows import take_rows
 
 Content = Mapping[str, Sequence[Tensor]]
 Neighbours = Mapping[str, Mapping[str, Tensor]]

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from hetkern.graph.repeated_rows import take_rows
 from hetkern.ops.checks import check_tensor
-from hetkern.ops.take_rows import take_rows
 
 
 def skipgram_loss(embeddings: Tensor | Mapping[str, Tensor], triples: Tensor) -> Tensor:

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from hetkern.graph.edge_softmax import add_rows, edge_softmax
+from hetkern.graph.edge_softmax import edge_softmax
 from hetkern.graph.handle import layout_of
 from hetkern.graph.layout import Layout
+from hetkern.graph.repeated_rows import add_rows, take_rows
 from hetkern.ops.plain.attention import kept
 from hetkern.ops.scoring import Scoring
 
@@ -45,5 +46,5 @@ def attention_by_edge(layout: Layout, h: Tensor, s_src: Tensor, s_dst: Tensor, s
     """The op's output, differentiable any number of times."""
     edge_index, mask = listed_edges(layout, h.shape[1], scoring.seed, scoring.threshold)
     weights = attention_weights(edge_index, mask, s_src, s_dst, scoring)
-    messages = weights[..., None] * h.to(weights.dtype)[edge_index[0]]
+    messages = weights[..., None] * take_rows(h.to(weights.dtype), edge_index[0])
     return add_rows(messages.new_zeros(layout.num_dst, *h.shape[1:]), edge_index[1], messages).to(h.dtype)

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn.functional import leaky_relu
 
-from hetkern.graph.edge_softmax import add_rows, widest
 from hetkern.graph.layout import Edges, Layout
+from hetkern.graph.repeated_rows import add_rows, widest
 from hetkern.ops.scoring import Gradients, Scoring, Sums
-
-_CHUNK_ELEMENTS = 1 << 22
 
 
 def kept(edges: Edges, heads: int, seed: Tensor, threshold: int) -> Tensor:
@@ -30,24 +29,29 @@ def kept(edges: Edges, heads: int, seed: Tensor, threshold: int) -> Tensor:
 def attention_fwd(
     layout: Layout, h: Tensor, s_src: Tensor, s_dst: Tensor, scoring: Scoring, train: bool
 ) -> tuple[Tensor, Sums | None]:
-    top = torch.full_like(s_dst, torch.finfo(s_dst.dtype).min)
-    for edges, x, tilt in _scores(layout, h, s_src, s_dst, scoring):
-        top.scatter_reduce_(0, edges.dst.long()[:, None].expand_as(x), x * tilt, "amax")
-    mass = h.new_zeros(2, *s_dst.shape, 1, dtype=widest(h.device))
-    total = mass.new_zeros(2, *s_dst.shape, h.shape[2])
-    for edges, x, tilt in _scores(layout, h, s_src, s_dst, scoring):
-        p = (x * tilt - top[edges.dst]).exp()
-        factor = _dropout(edges, p, scoring) * _edge_weight(edges, scoring)
-        message = (p * factor)[..., None] * h[edges.src]
-        for side, on_side in enumerate([x > 0, ~(x > 0)]):
-            add_rows(mass[side], edges.dst, (p * on_side)[..., None])
-            add_rows(total[side], edges.dst, message * on_side[..., None])
-    inverse = torch.where(mass.sum(0) == 0, 0.0, 1 / mass.sum(0))
-    exact = (total.sum(0) * inverse).to(s_dst.dtype)
+    top, dtype = torch.full_like(s_dst, torch.finfo(s_dst.dtype).min), widest(h.device)
+    for _, _, dst, x in _scores(layout, h, s_src, s_dst, scoring):
+        top.scatter_reduce_(0, dst[:, None].expand_as(x), leaky_relu(x, scoring.slope), "amax")
+    # Over all of a row's edges and, in training, over those with a positive score.
+    mass = h.new_zeros(1 + train, *s_dst.shape, dtype=dtype)
+    total = mass.new_zeros(1 + train, *s_dst.shape, h.shape[2])
+    for edges, src, dst, x in _scores(layout, h, s_src, s_dst, scoring):
+        p = (leaky_relu(x, scoring.slope) - top.index_select(0, dst)).exp_().to(dtype)
+        weight = p * _dropout(edges, p, scoring) * _edge_weight(edges, scoring)
+        message = h.index_select(0, src).to(dtype).mul_(weight[..., None])
+        add_rows(mass[0], dst, p)
+        add_rows(total[0], dst, message)
+        if train:
+            positive = (x > 0).to(dtype)
+            add_rows(mass[1], dst, p * positive)
+            add_rows(total[1], dst, message.mul_(positive[..., None]))
+    inverse = torch.where(mass[0] == 0, 0.0, 1 / mass[0])
+    mean = total[0] * inverse[..., None]
+    exact = mean.to(s_dst.dtype)
     if not train:
         return exact.to(h.dtype), None
-    lean = (total[0] * mass[1] - total[1] * mass[0]) * inverse * inverse
-    stats = torch.stack([top, inverse[..., 0].to(top.dtype)], 1)
+    lean = total[1].addcmul_(mean, mass[1, ..., None], value=-1) * inverse[..., None]
+    stats = torch.stack([top, inverse.to(top.dtype)], 1)
     return exact.to(h.dtype), Sums(exact, lean.to(exact.dtype), stats)
 
 
@@ -55,16 +59,18 @@ def attention_bwd(
     layout: Layout, grad: Tensor, h: Tensor, s_src: Tensor, s_dst: Tensor, scoring: Scoring, sums: Sums
 ) -> Gradients:
     grad, dtype = grad.to(s_dst.dtype), widest(h.device)
-    delta, (top, inverse) = (grad * sums.exact).sum(2), sums.stats.unbind(1)
+    by_dst = torch.cat([sums.stats, (grad * sums.exact).sum(2)[:, None]], 1)
     d_h, d_src = torch.zeros_like(h, dtype=dtype), torch.zeros_like(s_src, dtype=dtype)
     d_score, d_weight = scoring.empty_edge_gradients()
-    for edges, x, tilt in _scores(layout, h, s_src, s_dst, scoring):
-        p, g = (x * tilt - top[edges.dst]).exp() * inverse[edges.dst], grad[edges.dst]
+    for edges, src, dst, x in _scores(layout, h, s_src, s_dst, scoring):
+        (top, inverse, delta), g = by_dst.index_select(0, dst).unbind(1), grad.index_select(0, dst)
+        p = (leaky_relu(x, scoring.slope) - top).exp_() * inverse
         dropped, weight = p * _dropout(edges, p, scoring), _edge_weight(edges, scoring)
-        along = dropped * (g * h[edges.src]).sum(2)
-        d_x = tilt * (along * weight - p * delta[edges.dst])
-        add_rows(d_h, edges.src, (dropped * weight)[..., None] * g)
-        add_rows(d_src, edges.src, d_x)
+        along = dropped * h.index_select(0, src).to(g.dtype).mul_(g).sum(2)
+        d_x = along * weight - p * delta
+        d_x = torch.where(x > 0, d_x, d_x * scoring.slope)
+        add_rows(d_h, src, g.mul_((dropped * weight)[..., None]))
+        add_rows(d_src, src, d_x)
         for gradient, value in (d_score, d_x), (d_weight, along):
             if gradient is not None:
                 gradient[edges.place] = value
@@ -74,14 +80,16 @@ def attention_bwd(
 
 def _scores(
     layout: Layout, h: Tensor, s_src: Tensor, s_dst: Tensor, scoring: Scoring
-) -> Iterator[tuple[Edges, Tensor, Tensor]]:
-    """Each chunk of edges, its scores before the LeakyReLU, and the LeakyReLU's slope there."""
-    chunk = max(1, _CHUNK_ELEMENTS // h[0].numel())
+) -> Iterator[tuple[Edges, Tensor, Tensor, Tensor]]:
+    """Each chunk of edges, its ends as int64, which torch's scatter ops need for speed, and its raw scores."""
+    elements = 1 << (20 if h.is_cpu else 22)  # few enough for a CPU's cache; enough to hide a GPU's launches
+    chunk = max(1, elements // h[0].numel())
     for edges in layout.edges(salted=scoring.seed is not None, chunk=chunk):
-        x = s_src[edges.src] + s_dst[edges.dst]
+        src, dst = edges.src.long(), edges.dst.long()
+        x = s_src.index_select(0, src) + s_dst.index_select(0, dst)
         if scoring.edge_score is not None:
             x += scoring.edge_score[edges.place]
-        yield edges, x, torch.full_like(x, scoring.slope).masked_fill_(x > 0, 1.0)
+        yield edges, src, dst, x
 
 
 def _dropout(edges: Edges, p: Tensor, scoring: Scoring) -> Tensor | float:
