@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hetkern.data.files import check_nodes, open_bytes, parse_lines, reading
+from hetkern.data.files import check_nodes, open_text, parse_lines, reading
 from hetkern.data.labelling import hold_out
 from hetkern.graph.hetero import HeteroGraph, Relation
 
@@ -107,7 +107,6 @@ def _rows(path: Path, limits: tuple[int, ...]) -> Tensor:
                 raise ValueError(f"expected {len(limits)} ids below {list(limits)}, got {row}")
         return rows
 
-    with reading(path), open_bytes(path) as file:
-        lines = file.read().decode("utf-8-sig").splitlines()
-        rows = [row for rows in parse_lines(lines, parse) for row in rows]
+    with reading(path), open_text(path) as file:
+        rows = [row for rows in parse_lines(file, parse) for row in rows]
     return torch.from_numpy(np.array(rows, np.int64).reshape(-1, len(limits)))

@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import io
 import logging
 import lzma
 import os
@@ -12,7 +13,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
@@ -92,16 +93,16 @@ def check_members(members: list[zipfile.ZipInfo]) -> None:
         raise zipfile.BadZipFile("its list of members is damaged")
 
 
-def open_bytes(path: Path) -> IO[bytes]:
-    """A text file's bytes, unpacked if its name ends in .gz, once they are known to be within the size limit."""
+def open_text(path: Path, encoding: str = "utf-8-sig") -> io.TextIOWrapper:
+    """A text file, unpacked if its name ends in .gz, once it is known to be within the size limit."""
     packed = path.suffix.lower() == ".gz"
     check_bytes("reading it", PARSING_FACTOR * path.stat().st_size)
     if packed:
         # A gzip file states its size only modulo 4 GiB, so count, keeping nothing.
         with gzip.open(path) as file:
-            while file.read(1 << 24):
+            while file.read(1 << 20):
                 check_bytes("reading it", PARSING_FACTOR * file.tell())
-    return gzip.open(path) if packed else path.open("rb")  # type: ignore[return-value]
+    return io.TextIOWrapper(gzip.open(path) if packed else path.open("rb"), encoding, newline="")
 
 
 def parse_lines(lines: Iterable[str], parse: Callable[[str], T]) -> Iterator[T]:

@@ -1,7 +1,6 @@
 """The raw CSV layout of the Open Graph Benchmark's heterogeneous graphs (Hu et al., NeurIPS 2020), such as ogbn-mag."""
 
 import contextlib
-import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
@@ -9,7 +8,7 @@ from typing import TextIO
 import numpy as np
 from torch import Tensor
 
-from hetkern.data.files import check_nodes, open_bytes, read_matrix, reading
+from hetkern.data.files import check_nodes, open_text, read_matrix, reading
 from hetkern.graph import fields
 from hetkern.graph.hetero import HeteroGraph, Relation
 
@@ -52,7 +51,7 @@ def _find(stem: Path) -> Path | None:
 @contextlib.contextmanager
 def _open(stem: Path) -> Iterator[TextIO]:
     path = _find(stem) or stem.with_name(stem.name + ".csv.gz")
-    with reading(path), io.TextIOWrapper(open_bytes(path), "utf-8-sig") as file:
+    with reading(path), open_text(path) as file:
         yield file
 
 

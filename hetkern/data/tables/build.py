@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from hetkern.data.files import check_bytes, notice, open_bytes, reading
+from hetkern.data.files import check_bytes, notice, open_text, reading
 from hetkern.data.tables import cells
 from hetkern.data.tables.description import Description, Edges, Labels, describe
 from hetkern.data.tables.features import feature_columns, read_features
@@ -27,8 +27,8 @@ End = tuple[np.ndarray | None, np.ndarray]
 
 
 def read_toml(path: Path, encoders: dict[str, Any] | None) -> HeteroGraph:
-    with reading(path), open_bytes(path) as file:
-        description = describe(tomllib.loads(file.read().decode("utf-8-sig")))
+    with reading(path), open_text(path) as file:
+        description = describe(tomllib.loads(file.read()))
     return build(description, path.parent, encoders)
 
 
@@ -127,6 +127,13 @@ class _Builder:
         """The relations that are columns of a type's node table."""
         return [e for e in self.description.edges if e.own_end is not None and e.key[::2][e.own_end] == kind]
 
+    def _is_named_in_a_column(self, kind: str) -> bool:
+        labels = self.description.labels
+        in_edges = any(
+            (e.source and e.key[0] == kind) or (e.destination and e.key[2] == kind) for e in self.description.edges
+        )
+        return in_edges or (labels is not None and labels.type == kind and labels.id is not None)
+
     def _label_columns(self, labels: Labels) -> tuple[list[str], list[str]]:
         """Those that a table must have, and those that it may."""
         columns = [labels.column, *([labels.split] if labels.split else [])]
@@ -138,7 +145,8 @@ class _Builder:
         required, optional = self._label_columns(labels) if labels is not None and here else ([], [])
         linked = [name for edges in self._own_edges(kind) for name in edges.source + edges.destination]
         required = [*nodes.id, *nodes.numbers, *nodes.categories, *nodes.text, *linked, *required]
-        table = Table(nodes, self.folder, f"the table of {kind}", required, optional)
+        by_number = not nodes.id and self._is_named_in_a_column(kind)
+        table = Table(nodes, self.folder, f"the table of {kind}", required, optional, by_number)
         if not self.encoders:
             table.expand(list(nodes.separators))
         return table

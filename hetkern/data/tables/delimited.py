@@ -3,7 +3,7 @@
 import csv
 import io
 import itertools
-from collections.abc import Iterator
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -13,21 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from hetkern.data.files import notice, open_bytes
+from hetkern.data.files import notice, open_text
 from hetkern.data.tables import cells
 from hetkern.data.tables.description import Source
-from hetkern.data.tables.headers import chosen, matches, no_column
+from hetkern.data.tables.headers import Header, chosen, find_header
 
-DELIMITERS = ",;\t|"
-# The header must be among this many lines.
-MAX_TITLE_LINES = 50
 BLOCK_BYTES = 1 << 20
-
-
-class Header(NamedTuple):
-    names: list[str]
-    delimiter: str
-    lines: int  # up to the first row of data
 
 
 class Block(NamedTuple):
@@ -40,20 +31,23 @@ class Block(NamedTuple):
 
 
 def read_delimited(
-    path: Path, source: Source, required: list[str], optional: list[str]
+    path: Path, source: Source, required: list[str], optional: list[str], by_number: bool
 ) -> tuple[Header, dict[int, pa.ChunkedArray], np.ndarray | range]:
-    """The header, the wanted columns by their place in it, and the line on which each row starts."""
-    with open_bytes(path) as file:
-        data = _utf8(file.read(), source.encoding)
-    header = _find_header(data, source, required or optional)
-    wanted = chosen(header.names, required + optional)
-    if header.lines > 1:
-        notice("%s: the header is on line %d; what stands above it is not read", path, header.lines)
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        regular = list(pool.map(lambda part: _parse_regular(part, header, wanted), _parts(data, header)))
-    blocks = [block for block in regular if block is not None]
-    if not blocks or len(blocks) < len(regular):
-        blocks = [_parse_any(data, header, wanted)]
+    """The header, the wanted columns by their place in it, and the line on which each row starts.
+
+    Where other columns name the rows `by_number`, leaving out a row of blank cells could shift them, so one is refused.
+    """
+    with open_text(path, source.encoding) as file:
+        try:
+            header = find_header(file, source, required or optional)
+            wanted = chosen(header.names, required + optional)
+            blocks = _regular_blocks(_below(header, file), header, wanted)
+            if not blocks or (by_number and any(block.lines is not None for block in blocks)):
+                blocks = [_parse_any(_below(header, file), header, wanted, by_number)]
+        except UnicodeDecodeError as error:
+            raise _undecodable(file, error) from None
+    if header.above:
+        notice("%s: the header is on line %d; what stands above it is not read", path, header.above + 1)
     if repeats := sum(block.repeats for block in blocks):
         notice("%s: %d line(s) repeat the header and are not read", path, repeats)
     columns = {}
@@ -68,57 +62,47 @@ def read_delimited(
     return header, columns, np.concatenate([part + start for part, start in zip(lines, starts, strict=False)])
 
 
-def _utf8(data: bytes, encoding: str) -> bytes:
-    try:
-        return data if encoding == "utf-8-sig" and data.isascii() else data.decode(encoding).encode()
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f'line {line}: the text is not {error.encoding}; save it as UTF-8, or set encoding = "cp1252" or "utf-16"'
-        ) from None
+def _undecodable(file: io.TextIOWrapper, error: UnicodeDecodeError) -> ValueError:
+    place = file.buffer.tell() - len(error.object) + error.start
+    file.buffer.seek(0)
+    line = file.buffer.read(place).count(b"\n") + 1
+    return ValueError(
+        f'line {line}: the text is not {error.encoding}; save it as UTF-8, or set encoding = "cp1252" or "utf-16"'
+    )
 
 
-def _lines(data: bytes) -> io.TextIOWrapper:
-    return io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+def _below(header: Header, file: io.TextIOWrapper) -> io.TextIOWrapper:
+    file.seek(0)
+    for _ in range(header.lines):
+        file.readline()
+    return file
 
 
-def _find_header(data: bytes, source: Source, required: list[str]) -> Header:
-    """The first line that holds the required columns, which also settles the delimiter."""
-    csv.field_size_limit(2**31 - 1)
-    head = [(n, line) for n, line in enumerate(itertools.islice(_lines(data), MAX_TITLE_LINES), 1) if line.strip()]
-    if not head:
-        raise ValueError("the file is empty")
-    best: tuple[tuple[int, int], list[str], list[str]] | None = None
-    for number, line in head[: 1 if source.header else None]:
-        candidates = [
-            Header([cell.strip() for cell in next(csv.reader([line], delimiter=d, skipinitialspace=True))], d, number)
-            for d in source.delimiter or DELIMITERS
-        ]
-        for header in sorted(candidates, key=lambda candidate: -len(candidate.names)):
-            if source.header is not None:
-                return Header(source.header, header.delimiter, 0)
-            absent = [name for name in required if not matches(name, header.names)]
-            if not absent:
-                return header
-            rank = len(absent), -len(header.names) if len(absent) < len(required) else number
-            if best is None or rank < best[0]:
-                best = rank, absent, header.names
-    assert best is not None
-    raise no_column(best[1][0], best[2])
+def _regular_blocks(body: io.TextIOWrapper, header: Header, wanted: list[int]) -> list[Block]:
+    """Parses runs of whole lines that fit the processor's cache. There are no blocks if a run is not regular."""
+    runs, turn = enumerate(iter(lambda: body.read(BLOCK_BYTES) + body.readline(), "")), threading.Lock()
+    blocks: dict[int, Block] = {}
+    irregular = threading.Event()
+
+    # Each thread reads its own next run. `pool.map` over the runs would hold the whole file in memory.
+    def work(_: int) -> None:
+        while not irregular.is_set():
+            with turn:
+                nth, text = next(runs, (0, ""))
+            if not text:
+                return
+            if (block := _parse_regular(text.encode(), header, wanted)) is None:
+                irregular.set()
+            else:
+                blocks[nth] = block
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        list(pool.map(work, range(pa.cpu_count())))
+    return [] if irregular.is_set() else [blocks[nth] for nth in sorted(blocks)]
 
 
-def _parts(data: bytes, header: Header) -> Iterator[memoryview]:
-    """What follows the header, in runs of whole lines that fit the processor's cache."""
-    start = len("".join(itertools.islice(_lines(data), header.lines)).encode())
-    while start < len(data):
-        end = data.find(b"\n", start + BLOCK_BYTES) + 1 or len(data)
-        yield memoryview(data)[start:end]
-        start = end
-
-
-def _parse_regular(part: memoryview, header: Header, wanted: list[int]) -> Block | None:
+def _parse_regular(data: bytes, header: Header, wanted: list[int]) -> Block | None:
     """Parses with Arrow if each line is one whole row. Arrow would let an open quote swallow rows unnoticed."""
-    data = bytes(part)
     quoted = b'"' in data
     if quoted and (data.count(b'"') % 2 or f'{header.delimiter} "'.encode() in data):
         return None
@@ -166,21 +150,24 @@ def _block(rows: pa.Table, lines: np.ndarray | None, length: int, header: Header
     return Block({i: rows.column(i) for i in wanted}, lines, len(repeats), length)
 
 
-def _parse_any(data: bytes, header: Header, wanted: list[int]) -> Block:
+def _parse_any(body: io.TextIOWrapper, header: Header, wanted: list[int], by_number: bool) -> Block:
     """Parses cells that span lines, and says where a file is malformed."""
-    body = itertools.islice(_lines(data), header.lines, None)
     reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=True, strict=True)
     width = len(header.names)
     flat: list[str] = []
-    lines, lengths, line = [], [], header.lines + 1
+    lines, lengths, line, blank = [], [], header.lines + 1, 0
     try:
         for row in reader:
             if "".join(row).strip():
+                if blank and by_number:
+                    raise ValueError(f"line {blank}: is this row of blanks a node? Remove it, or give the table an id")
                 if len(row) != width and (any(map(str.strip, row[width:])) or any(header.names[len(row) :])):
                     raise _ragged(line, len(row), header)
                 flat += row if len(row) == width else (row + [""] * width)[:width]
                 lines.append(line)
                 lengths.append(len(row))
+            elif row:
+                blank = line
             line = header.lines + reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"line {line}: a quote in this row is not closed where its cell ends ({error})") from None

@@ -1,8 +1,27 @@
-"""Matches the column names that a description gives with those that a table has."""
+"""Finds a table's header, and in it the columns that a description names."""
 
+import csv
 import difflib
+import itertools
 import re
 import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from hetkern.data.tables.description import Source
+
+DELIMITERS = ",;\t|"
+# The header must be among this many lines.
+MAX_TITLE_LINES = 50
+
+
+class Header(NamedTuple):
+    """Of a delimited file."""
+
+    names: list[str]
+    delimiter: str
+    above: int  # lines before it
+    lines: int  # up to the first row of data
 
 
 def fold(text: str) -> str:
@@ -27,3 +46,34 @@ def no_column(wanted: str, header: list[str]) -> ValueError:
     shown = ", ".join(repr(name[:40]) for name in header[:12]) + (", ..." if len(header) > 12 else "")
     hint = f"did you mean {close[0]!r}?" if close else f"the columns are {shown}"
     return ValueError(f"there is no column {wanted!r}; {hint}")
+
+
+def find_header(file: Iterable[str], source: Source, required: list[str]) -> Header:
+    """The first row that holds the required columns, which also settles the delimiter."""
+    csv.field_size_limit(2**31 - 1)
+    head = list(itertools.islice(file, MAX_TITLE_LINES))
+    misses = []
+    for above in (nth for nth, line in enumerate(head) if line.strip()):
+        candidates = [_row_at(head, above, delimiter) for delimiter in source.delimiter or DELIMITERS]
+        for header in sorted(candidates, key=lambda candidate: -len(candidate.names)):
+            if source.header is not None:
+                return Header(source.header, header.delimiter, 0, 0)
+            absent = [name for name in required if not matches(name, header.names)]
+            if not absent:
+                return header
+            rank = len(absent), -len(header.names) if len(absent) < len(required) else above
+            misses.append((rank, absent[0], header.names))
+    if not misses:
+        raise ValueError("the file is empty")
+    raise no_column(*min(misses, key=lambda miss: miss[0])[1:])
+
+
+def _row_at(lines: list[str], above: int, delimiter: str) -> Header:
+    """A name that a spreadsheet wrapped in its cell spans lines. A stray quote in a title must not take in more."""
+    reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        row = next(reader)
+    except csv.Error:
+        row = next(reader := csv.reader([lines[above]], delimiter=delimiter, skipinitialspace=True))
+    names = [" ".join(part.strip() for part in re.split(r"[\r\n]+", cell.strip())) for cell in row]
+    return Header(names, delimiter, above, above + reader.line_num)

@@ -20,7 +20,15 @@ from hetkern.data.tables.headers import chosen, fold, matches, no_column
 class Table:
     """The wanted columns of a source. `title` names a data frame in messages; a file goes by its path."""
 
-    def __init__(self, source: Source, folder: Path, title: str, required: list[str], optional: list[str]) -> None:
+    def __init__(
+        self,
+        source: Source,
+        folder: Path,
+        title: str,
+        required: list[str],
+        optional: list[str],
+        by_number: bool = False,
+    ) -> None:
         self.source, self.unit, self.delimiter = source, "row", ""
         path = folder / source.table if isinstance(source.table, str | os.PathLike) else None
         self.name = str(path or title)
@@ -33,7 +41,7 @@ class Table:
             elif path.suffix.lower() in (".xlsx", ".xls", ".ods"):
                 raise ValueError("workbooks are not read; save the sheet as CSV")
             else:
-                header, columns, self.lines = read_delimited(path, source, required, optional)
+                header, columns, self.lines = read_delimited(path, source, required, optional, by_number)
                 self.rows = _with_blanks(header.names, columns, len(self.lines))
                 self.unit, self.delimiter = "line", header.delimiter
             if not self.delimiter:

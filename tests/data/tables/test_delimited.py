@@ -45,6 +45,7 @@ WAYS = {
     "trailing delimiter below the header": lambda t: t.replace("\n", ",\n").replace(",\n", "\n", 1),
     "decomposed accents": lambda t: t.replace("é", "e\u0301"),
     "cell over two lines": lambda t: t.replace("spy, a", "spy,\na"),
+    "wrapped name": lambda t: t.replace("\n", ",\n").replace(",\n", ',"a long\r\nname"\n', 1),
     "header again": lambda t: t + t.partition("\n")[0],
 }
 
@@ -62,6 +63,16 @@ def test_another_encoding_must_be_named(tmp_path, encoding):
     with pytest.raises(ValueError, match=r"films\.csv: line \d: the text is not utf-8.*set encoding"):
         read(tmp_path, FILMS.encode(encoding))
     assert plain(read(tmp_path, FILMS.encode(encoding), node={"encoding": encoding})) == plain(read(tmp_path))
+
+
+def test_text_that_cannot_be_decoded_is_placed_far_into_a_file(tmp_path):
+    with pytest.raises(ValueError, match="line 300002: the text is not utf-8"):
+        read(tmp_path, likes=b"user,film\n" + b"1,007\n" * 300_000 + b"J\xfcrgen,7\n" + b"1,007\n" * 300_000)
+
+
+def test_a_wrapped_name_has_a_space_for_its_line_break(tmp_path):
+    likes = LIKES.replace("user", '"user \nname"')
+    assert plain(read(tmp_path, likes=likes, edge={"source": "user name"})) == plain(read(tmp_path))
 
 
 def test_no_header_and_gzip(tmp_path):

@@ -81,3 +81,15 @@ def test_row_numbers_do_not_match_new_rows_with_those_of_training():
 
     assert graph(FRAME).node_names("film").tolist() == ["0", "1", "2", "3"]
     assert "have no ids" in why_unmatched(graph(FRAME), graph(FRAME.tail(2)), "film")
+
+
+def test_a_row_of_blanks_does_not_shift_the_nodes_that_go_by_row_number(tmp_path):
+    def graph(text, edges):
+        (tmp_path / "films.csv").write_text(text)
+        return from_tables(nodes={"film": {"table": tmp_path / "films.csv", "text": "tag"}}, edges=[edges])
+
+    cites = {"relation": "film/cites/film", "table": {"s": [0], "d": [1]}, "source": "s", "destination": "d"}
+    with pytest.raises(ValueError, match="line 3: is this row of blanks a node"):
+        graph('tag\nspy\n""\ncar\n', cites)
+    assert graph('tag\nspy\n\ncar\n""\n', cites).num_nodes["film"] == 2
+    assert graph('tag\nspy\n""\ncar\n', TAGS).num_nodes["film"] == 2
