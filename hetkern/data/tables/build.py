@@ -38,26 +38,22 @@ def build(description: Description, folder: Path, encoders: dict[str, Any] | Non
         raise ValueError(f"the encoders have version {encoders.get('version')}; this hetkern reads {ENCODERS_VERSION}")
     builder = _Builder(description, folder, encoders or None)
     counts = {kind: len(builder.ids[kind]) for kind in description.nodes}
-    with ThreadPoolExecutor(1) as pool:
-        # Making millions of Python strings takes as long as sorting the edges, which needs no interpreter lock.
-        names = pool.submit(lambda: {kind: cells.as_numpy(builder.ids[kind]) for kind in counts})
-        edges = builder.edges()
-        labelled = builder.labels(names.result()) if description.labels else None
-        x, fitted = builder.features(labelled)
-        label_encoder = labelled.encoder if labelled else (encoders or {}).get("labels")
-        graph = HeteroGraph(
-            counts,
-            edges,
-            x=x,
-            y={labelled.encoder["type"]: labelled.y} if labelled else {},
-            splits=labelled.splits if labelled else {},
-            classes={label_encoder["type"]: label_encoder["classes"]} if label_encoder else {},
-            encoders=encoders or {"version": ENCODERS_VERSION, "features": fitted, "labels": label_encoder},
-        )
-        # Set here, as they are distinct by construction and slow to check. Row numbers are no ids: in another
-        # table they stand for other nodes.
-        named = [kind for kind, nodes in description.nodes.items() if nodes.id or nodes.table is None]
-        graph.ids = {kind: names.result()[kind] for kind in named}
+    names = {kind: cells.as_numpy(builder.ids[kind]) for kind in counts}
+    edges, labelled = builder.edges(), builder.labels(names)
+    x, fitted = builder.features(labelled)
+    label_encoder = labelled.encoder if labelled else (encoders or {}).get("labels")
+    graph = HeteroGraph(
+        counts,
+        edges,
+        x=x,
+        y={labelled.encoder["type"]: labelled.y} if labelled else {},
+        splits=labelled.splits if labelled else {},
+        classes={label_encoder["type"]: label_encoder["classes"]} if label_encoder else {},
+        encoders=encoders or {"version": ENCODERS_VERSION, "features": fitted, "labels": label_encoder},
+    )
+    # Set here, as they are distinct by construction and slow to check. Row numbers are no ids: in another table they
+    # stand for other nodes.
+    graph.ids = {kind: names[kind] for kind, nodes in description.nodes.items() if nodes.id or nodes.table is None}
     for relation, pairs in edges.items():
         if not pairs.size:
             notice("%s has no edges", "/".join(relation))
