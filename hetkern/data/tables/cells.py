@@ -11,6 +11,7 @@ from hetkern.data.tables.numbering import number_cells
 
 # How programs write a missing value. Each could be a real value too, so none is assumed to be missing.
 MISSING_MARKERS = ["na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-"]
+MISSING_MARKERS += ["#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"]
 TEXT = pa.large_string()
 
 
@@ -41,13 +42,12 @@ def as_numpy(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return values.to_numpy(zero_copy_only=False)
 
 
-def is_list(column: pa.ChunkedArray) -> bool:
-    kinds = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
-    return any(test(column.type) for test in kinds)
-
-
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Typed cells as text, and nulls as blanks. Whole floats lose their point: pandas makes them of ids with gaps."""
+    if pa.types.is_dictionary(column.type):
+        column = pa.chunked_array([chunk.dictionary_decode() for chunk in column.chunks], column.type.value_type)
+    if isinstance(column.type, pa.BaseExtensionType):  # such as UUIDs and intervals, which Arrow cannot spell
+        column = pa.table({"texts": column.to_pandas().astype("string")})["texts"]
     if pa.types.is_nested(column.type):
         raise ValueError(f"expected plain values or lists of them, got {column.type}")
     if pa.types.is_floating(column.type):

@@ -47,7 +47,7 @@ def read_features(
                 encoder["values"] = _commonest(present[np.flatnonzero(fit_on)], texts, nodes.max_values)
                 if not encoder["values"]:
                     notice("%s: column %r is empty, and gives no features", table.name, name)
-            place = cells.as_numpy(pc.index_in(texts, pa.array(encoder["values"], cells.TEXT)).fill_null(-1))
+            place = _places(texts, pa.array(encoder["values"], cells.TEXT))
             known = np.flatnonzero(place >= 0)
             if role == "categories" and len(known) < len(texts) and (given or len(known) == nodes.max_values):
                 counts = len(texts) - len(known), len(encoder["values"])
@@ -88,6 +88,15 @@ def _scaled(table: Table, name: str, values: np.ndarray, encoder: Encoder) -> np
         raise ValueError(f"{table.name}: column {name!r} has lists of {values.shape[1]} numbers, not of {len(mean)}")
     values = np.where(gaps, mean, values)
     return (values if encoder["spread"] is None else (values - mean) / encoder["spread"]).astype(np.float32)
+
+
+def _places(texts: pa.Array, fitted: pa.Array) -> np.ndarray:
+    """Each text's place among the fitted ones, or -1. One gap in a column makes pandas write its 1 as 1.0."""
+    places = pc.index_in(texts, fitted)
+    if places.null_count:
+        whole = (pc.replace_substring_regex(own, r"^(-?\d+)\.0$", r"\1") for own in (texts, fitted))
+        places = pc.coalesce(places, pc.index_in(*whole))
+    return cells.as_numpy(places.fill_null(-1))
 
 
 def _ones(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> scipy.sparse.csr_array:

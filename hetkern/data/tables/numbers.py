@@ -1,11 +1,13 @@
 """Columns of numbers, written with a decimal point or a decimal comma."""
 
 import contextlib
+import re
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hetkern.data.files import reading
 from hetkern.data.tables import cells
 from hetkern.data.tables.table import Table
 
@@ -13,7 +15,7 @@ from hetkern.data.tables.table import Table
 def read_numbers(table: Table, names: list[str], allow_gaps: bool) -> list[np.ndarray]:
     """float64 [rows, width] for each column, with NaN in the gaps. Only a column of lists is wider than 1."""
     items = {name: table.items(name) for name in names}
-    texts = {name: _cleaned(table, column) for name, (_, column) in items.items() if _is_written(table, column)}
+    texts = {name: _cleaned(table, name, column) for name, (_, column) in items.items() if _is_written(column)}
     decimal = table.source.decimal or _decimal_mark(table, texts, items)
     matrices = []
     for name, (rows, column) in items.items():
@@ -21,6 +23,8 @@ def read_numbers(table: Table, names: list[str], allow_gaps: bool) -> list[np.nd
             values = _parsed(table, name, rows, texts.pop(name), decimal)
         else:
             values = cells.as_numpy(column.cast(pa.float64(), safe=False))
+        if marks := _missing_numbers(table, decimal):
+            values = np.where(np.isin(values, marks), np.nan, values)
         for at in np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)[:1]:
             raise table.error(_row(rows, at), name, f"{column[at].as_py()!r} is too large for a float32 feature")
         matrix = values[:, None] if rows is None else _as_matrix(table, name, rows, values)
@@ -35,16 +39,21 @@ def _row(rows: np.ndarray | None, item: int) -> int:
     return item if rows is None else rows[item]
 
 
-def _is_written(table: Table, column: pa.ChunkedArray) -> bool:
-    """Whether a column is read as text. Integers are when `missing` may list one of them, such as 999."""
-    if pa.types.is_integer(column.type):
-        return bool(table.source.missing)
-    return not any(test(column.type) for test in (pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean))
+def _is_written(column: pa.ChunkedArray) -> bool:
+    typed = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
+    return not any(test(column.type) for test in typed)
 
 
-def _cleaned(table: Table, column: pa.ChunkedArray) -> pa.Array:
+def _missing_numbers(table: Table, decimal: str) -> list[float]:
+    """The numbers that `missing` lists. They count however a cell spells them: -999 is -999.0 too."""
+    listed = [text for text in table.source.missing or [] if re.fullmatch(rf"-?\d+([{decimal}]\d+)?", text)]
+    return [float(text.replace(",", ".")) for text in listed]
+
+
+def _cleaned(table: Table, name: str, column: pa.ChunkedArray) -> pa.Array:
     """Text without outer spaces, and null where the cell says that there is no number."""
-    texts = pc.utf8_trim_whitespace(cells.as_text(column)).combine_chunks()
+    with reading(f"{table.name}: column {name!r}"):
+        texts = pc.utf8_trim_whitespace(cells.as_text(column)).combine_chunks()
     gaps = cells.is_marker(texts) | cells.as_numpy(pc.is_in(texts, pa.array(["", *(table.source.missing or [])])))
     return pc.if_else(gaps, pa.scalar(None, cells.TEXT), pc.replace_substring(texts, "\N{MINUS SIGN}", "-"))
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hetkern.data.files import check_bytes, reading
-from hetkern.data.tables import cells
+from hetkern.data.tables import cells, lists
 from hetkern.data.tables.cells import Values
 from hetkern.data.tables.delimited import read_delimited
 from hetkern.data.tables.description import Source
@@ -40,6 +40,8 @@ class Table:
                 self.rows = _from_parquet(path, wanted)
             elif path.suffix.lower() in (".xlsx", ".xls", ".ods"):
                 raise ValueError("workbooks are not read; save the sheet as CSV")
+            elif path.suffix.lower() in (".zip", ".bz2", ".xz", ".zst"):
+                raise ValueError("of packed files, only .gz is read; unpack it first")
             else:
                 header, columns, self.lines = read_delimited(path, source, required, optional, by_number)
                 self.rows = _with_blanks(header.names, columns, len(self.lines))
@@ -82,20 +84,20 @@ class Table:
         return next((mark for key, mark in self.source.separators.items() if matches(key, [name])), None)
 
     def holds_lists(self, name: str) -> bool:
-        return cells.is_list(self.rows[name]) or self.separator(name) is not None
+        return lists.is_list(self.rows[name]) or self.separator(name) is not None
 
     def items(self, name: str, words: bool = False) -> tuple[np.ndarray | None, pa.ChunkedArray]:
         """The items of a column of lists, or its words, and the row of each. Any other column is returned whole."""
         rows, column = None, self.rows[name]
         with reading(f"{self.name}: column {name!r}"):
-            if cells.is_list(column):
-                rows, column = _flattened(rows, column)
+            if lists.is_list(column):
+                rows, column = lists.flattened(rows, column)
             elif (separator := self.separator(name)) is not None:
-                rows, column = _flattened(rows, pc.split_pattern(cells.as_text(column), separator))
+                rows, column = lists.flattened(rows, lists.split(column, separator))
             if words:
                 values = cells.distinct(column, rows, self.source.missing or [])
                 texts = pa.chunked_array([values.texts.take(values.codes)])
-                rows, column = _flattened(values.rows, pc.split_pattern_regex(texts, r"[^\pL\pN\pM]+"))
+                rows, column = lists.flattened(values.rows, pc.split_pattern_regex(texts, r"[^\pL\pN\pM]+"))
         return rows, column
 
     def values(self, name: str, words: bool = False) -> Values:
@@ -112,11 +114,6 @@ class Table:
         if values.rows is not None:
             raise self.error(np.setdiff1d(np.arange(len(self)), values.rows)[0], name, "the id is missing")
         return values
-
-
-def _flattened(rows: np.ndarray | None, lists: pa.ChunkedArray) -> tuple[np.ndarray, pa.ChunkedArray]:
-    lengths = cells.as_numpy(pc.list_value_length(lists).fill_null(0))
-    return (np.arange(len(lists)) if rows is None else rows).repeat(lengths), pc.list_flatten(lists)
 
 
 def _with_blanks(header: list[str], columns: dict[int, Any], count: int) -> pa.Table:
@@ -139,12 +136,19 @@ def _from_parquet(path: Path, wanted: list[str]) -> pa.Table:
         check_bytes("its columns", size + 8 * about.num_rows)
         rows = parquet.read(names)
     columns = {header.index(name): column for name, column in zip(rows.column_names, rows.columns, strict=True)}
+    # pandas keeps an index of evenly spaced integers, such as the ids 1 to n, in the metadata alone.
+    for index in (rows.schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and index["name"] is not None and not matches(str(index["name"]), header):
+            ids = range(index["start"], index["stop"], index["step"])
+            if len(ids) == about.num_rows:
+                columns[len(header)] = pa.array(np.arange(ids.start, ids.stop, ids.step))
+                header.append(str(index["name"]))
     return _with_blanks(header, columns, about.num_rows)
 
 
 def _from_frame(frame: Any, wanted: list[str]) -> pa.Table:
-    if not hasattr(frame, "iloc"):
-        if not isinstance(frame, dict) and not hasattr(frame, "__arrow_c_stream__"):
+    if not (hasattr(frame, "iloc") and hasattr(frame, "columns")):
+        if hasattr(frame, "iloc") or not (isinstance(frame, dict) or hasattr(frame, "__arrow_c_stream__")):
             raise ValueError(f"table must be a path, a data frame or a dict of columns, got {type(frame).__name__}")
         return pa.table(frame)
     taken = [fold(str(name)) for name in frame.columns]

@@ -1,11 +1,15 @@
 """Tables that would give a plausible but wrong graph if they were taken at their word."""
 
+import json
+import uuid
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from hetkern.data import from_tables
 from hetkern.training.matching import why_unmatched
+from tests.data.support import plain
 from tests.data.tables.films import FILMS, LIKES, read
 
 FRAME = pd.DataFrame({"id": list("abcd"), "tag": list("ttuu"), "genre": ["x|y", "y", "x", "y"]})
@@ -93,3 +97,59 @@ def test_a_row_of_blanks_does_not_shift_the_nodes_that_go_by_row_number(tmp_path
         graph('tag\nspy\n""\ncar\n', cites)
     assert graph('tag\nspy\n\ncar\n""\n', cites).num_nodes["film"] == 2
     assert graph('tag\nspy\n""\ncar\n', TAGS).num_nodes["film"] == 2
+
+
+@pytest.mark.parametrize("write", [repr, json.dumps, lambda tags: str(np.array(tags))])
+def test_lists_that_a_program_wrote_into_cells(tmp_path, write):
+    tags = [["a, b", "O'Neil", 'say "é"'], [], ["O'Neil", "\U0001f600", "back\\slash"]]
+    pd.DataFrame({"tag": map(write, tags)}).to_csv(tmp_path / "films.csv")
+    written = from_tables(nodes={"film": {"table": tmp_path / "films.csv", "separators": {"tag": ","}}}, edges=[TAGS])
+    assert plain(written) == plain(from_tables(nodes={"film": {"table": {"tag": tags}}}, edges=[TAGS]))
+
+
+def test_other_brackets_stay_or_are_refused():
+    def tags(*cells):
+        film = {"table": {"tag": cells}, "separators": {"tag": ","}}
+        return from_tables(nodes={"film": film}, edges=[TAGS]).ids["tag"].tolist()
+
+    assert tags("[deleted]", "[1]", "[1],[2]") == ["[deleted]", "[1]", "[2]"]
+    with pytest.raises(ValueError, match=r"column 'tag': .*quoted texts, but not \"\['b', nan\]"):
+        tags("['a']", "['b', nan]")
+
+
+@pytest.mark.parametrize("sizes", [[1.0, -999.0, 3.0], [1, -999, 3], ["1", "-999.0", "3"], ["1,0", "-999,00", "3"]])
+def test_a_missing_number_counts_however_it_is_stored(sizes):
+    film = {"table": {"size": sizes, "tag": [1] * 3}, "numbers": "size", "missing": [-999], "fill": "mean"}
+    assert from_tables(nodes={"film": film | {"scale": False}}, edges=[TAGS]).x["film"].tolist() == [[1], [2], [3]]
+
+
+@pytest.mark.parametrize(("old", "new"), [(["1", "2"], ["2.0", ""]), (["1.0", "2.0"], ["2", ""])])
+def test_a_gap_in_new_data_does_not_hide_its_categories(old, new):
+    def graph(sizes, encoders=None):
+        film = {"table": {"size": sizes, "tag": [1, 1]}, "categories": "size"}
+        return from_tables(nodes={"film": film}, edges=[TAGS], encoders=encoders)
+
+    assert graph(new, graph(old).encoders).x["film"].tolist() == [[0, 1], [0, 0]]
+
+
+def test_a_spreadsheets_error_is_no_class(tmp_path):
+    with pytest.raises(ValueError, match="is '#REF!' a class"):
+        read(tmp_path, FILMS.replace("Drama,test", "#REF!,test"))
+
+
+@pytest.mark.parametrize(
+    "ids", [[uuid.UUID(int=1), uuid.UUID(int=2)], pd.cut([1, 5], [0, 2, 9]), pd.period_range("2020", periods=2)]
+)
+def test_ids_of_pandas_own_types_are_spelt_as_pandas_prints_them(ids):
+    assert with_edges(pd.DataFrame({"s": ids, "d": 1})).ids["a"].tolist() == [str(own) for own in ids]
+
+
+def test_a_parquet_files_index_of_consecutive_ids(tmp_path):
+    pd.DataFrame({"d": list("xyz")}, pd.RangeIndex(5, 8, name="s")).to_parquet(tmp_path / "t.parquet")
+    assert with_edges(tmp_path / "t.parquet").ids["a"].tolist() == ["5", "6", "7"]
+
+
+@pytest.mark.parametrize(("table", "message"), [("t.csv.zip", "unpack it first"), (FRAME["id"], "got Series")])
+def test_what_is_no_table_is_named(table, message):
+    with pytest.raises(ValueError, match=message):
+        with_edges(table)

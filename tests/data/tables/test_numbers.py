@@ -22,6 +22,12 @@ def numbers(folder, cells, delimiter="\t", **keys):
         (["1", "", "NA", "3"], {"fill": "mean"}, [1, 2, 2, 3]),
         (["1", "999", "3"], {"fill": "mean", "missing": [999]}, [1, 2, 3]),
         (["1 2", "", "3 4"], {"fill": "mean", "separators": {"n": " "}}, [1, 2, 2, 3, 3, 4]),
+        (["[ 0.5  2. ]", "3 4 "], {"separators": {"n": " "}}, [0.5, 2, 3, 4]),
+        (
+            ["[0.5, -2e-1]", "[]", "[3, nan]"],
+            {"fill": "mean", "separators": {"n": ","}},
+            [0.5, -0.2, 1.75, -0.2, 3, -0.2],
+        ),
     ],
 )
 def test_spellings(tmp_path, cells, keys, expected):
