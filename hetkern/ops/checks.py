@@ -39,4 +39,4 @@ def check_probability(name: str, value: float) -> None:
 def is_plain(module: torch.nn.Module, *kinds: type) -> bool:
     """Whether a module is just what its class says, so that its work can be done without calling it."""
     hooks = module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks
-    return type(module) in kinds and not any(hooks)
+    return type(module) in kinds and not any(hooks) and "forward" not in module.__dict__

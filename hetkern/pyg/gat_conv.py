@@ -16,10 +16,13 @@ from hetkern.ops.path_scores import WIDEST_ROW, path_scores
 from hetkern.ops.paths import Wiring
 from hetkern.pyg.cache import Graph, adjacencies_of
 from hetkern.pyg.conversion import Request
-from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_plain_linear
+from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix
 from hetkern.pyg.levels import NodeLevel
-from hetkern.pyg.projection import projected
+from hetkern.pyg.projection import projected, projected_scores
 from hetkern.pyg.replay import run_replayed
+
+# From this many destinations times channels, projecting them only for their scores costs the CPU more than Python does.
+_MANY_PROJECTED = 1 << 16
 
 
 class GATConv(FusedLayer, torch_geometric.nn.GATConv):
@@ -50,12 +53,12 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
             return super().forward(x, as_pyg_takes(edge_index), edge_attr, size, return_attention_weights)
 
         residual = None if self.res is None or x_dst is None else self.res(x_dst)
-        h, wiring = self._project(x_src, x_dst, counts)
+        h, wiring, s_dst = self._project(x_src, x_dst, counts)
         loops = min(counts) if self.add_self_loops else None
         flipped = self.flow != "source_to_target"
         request = Request(counts[:1], counts[1:], (1,), "edge_index", flipped, loops, ordered=by_edge)
         backend = dense_backend(None, h, suits=h.shape[1] <= WIDEST_ROW, has_cpu=True)
-        if wiring is not None and not by_edge and backend != "torch":
+        if s_dst is None and not by_edge and backend != "torch":
             return self._finish(self._attend_in_one_step(graph, request, h, wiring, backend), residual)
 
         edge_score = None
@@ -63,7 +66,7 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
             edge_index, edge_score = self._edge_terms(edge_index, edge_attr if has_edge_features else None, counts)
         (adjacency,) = adjacencies_of([graph], request, x_src.device, edge_index.shape[1:] if by_edge else ())
         dropout = self.dropout if self.training else 0.0
-        arguments = adjacency, *self._scores(h, wiring, counts[1]), self.negative_slope, dropout
+        arguments = adjacency, *self._scores(h, wiring, s_dst), self.negative_slope, dropout
         if not return_attention_weights:
             return self._finish(attention(*arguments, edge_score=edge_score).flatten(1), residual)
         out, alpha = attention(*arguments, edge_score=edge_score, return_weights=True)
@@ -80,16 +83,19 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
             return x_src.shape[0], edge_index.shape[0]
         return x_src.shape[0], (x_src if x_dst is None else x_dst).shape[0]
 
-    def _project(self, x_src: Tensor, x_dst: Tensor | None, counts: tuple[int, int]) -> tuple[Tensor, Wiring | None]:
-        """The sources' projection, then the destinations' if that is another. Without any, there is no wiring."""
+    def _project(self, x_src: Tensor, x_dst: Tensor | None, counts: tuple[int, int]) -> tuple[Tensor, Wiring, Any]:
+        """The projected tables, their wiring, and the destinations' scores if those do not follow from a table."""
         lin = self.lin
         lin_src, lin_dst = (self.lin_src, self.lin_dst) if lin is None else (lin, lin)
         h = projected(lin_src, x_src)
-        if x_dst is None:
-            return h, None
         if x_dst is x_src and lin_dst is lin_src:
-            return h, Wiring(counts[:1], (0,), (0,), counts[1:])
-        return torch.cat([h, projected(lin_dst, x_dst)]), Wiring(counts, (0,), (1,), counts[1:])
+            return h, Wiring(counts[:1], (0,), (0,), counts[1:]), None
+        sources_alone = Wiring(counts[:1], (0,), (0,), (0,))
+        if x_dst is None:
+            return h, sources_alone, h.new_zeros(counts[1], self.heads)
+        if x_dst.is_cpu and counts[1] * h.shape[1] >= _MANY_PROJECTED:
+            return h, sources_alone, projected_scores(lin_dst, x_dst, self.att_dst)
+        return torch.cat([h, projected(lin_dst, x_dst)]), Wiring(counts, (0,), (1,), counts[1:]), None
 
     @torch.compiler.disable
     def _attend_in_one_step(self, graph: Graph, request: Request, h: Tensor, wiring: Wiring, backend: str) -> Tensor:
@@ -97,13 +103,12 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
         step = NodeLevel(adjacency.layout, wiring, self.negative_slope, dropout, backend)
         return run_replayed(step, self, adjacency, (h, self.att_src, self.att_dst), seeded=dropout != 0)[0]
 
-    def _scores(self, h: Tensor, wiring: Wiring | None, num_dst: int) -> tuple[Tensor, Tensor, Tensor]:
+    def _scores(self, h: Tensor, wiring: Wiring, s_dst: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """The sources' messages, and both sides' scores."""
         h = h.unflatten(1, (self.heads, self.out_channels))
-        if wiring is not None:
+        if s_dst is None:
             return path_scores(h, self.att_src, self.att_dst, wiring)
-        s_src = (h * self.att_src).sum(2)
-        return h, s_src, s_src.new_zeros(num_dst, self.heads)
+        return *path_scores(h, self.att_src, self.att_dst.detach(), wiring)[:2], s_dst
 
     def _edge_terms(
         self, graph: Any, edge_attr: Tensor | None, counts: tuple[int, int]
@@ -120,12 +125,7 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
         if edge_attr is None or is_empty:
             return edge_index, None
         edge_attr = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
-        shape = self.heads, self.out_channels
-        if not is_plain_linear(self.lin_edge):
-            return edge_index, (self.lin_edge(edge_attr).view(-1, *shape) * self.att_edge).sum(2)
-        # Folding att_edge into the projection spares an [edges, heads, channels] tensor.
-        folded = (self.lin_edge.weight.view(*shape, -1) * self.att_edge[0, :, :, None]).sum(1)
-        return edge_index, torch.nn.functional.linear(edge_attr, folded).view(-1, self.heads)
+        return edge_index, projected_scores(self.lin_edge, edge_attr, self.att_edge)
 
     def _finish(self, out: Tensor, residual: Tensor | None) -> Tensor:
         out = out.to(self.att_src.dtype)

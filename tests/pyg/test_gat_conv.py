@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import checkpoint
 from torch_geometric.explain import AttentionExplainer, Explainer, GNNExplainer
 
 import hetkern
@@ -78,6 +79,29 @@ def test_edge_features(fill_value, edge_dim, loops, num_edges, flow):
     conv(inputs[0], random_edges(6, 6, 1), randn(1, 1 if edge_dim == 1 else 3))
     assert_as_pyg(conv, *inputs, return_attention_weights=True)
     assert_as_pyg(conv, *inputs[:2])
+
+
+@pytest.mark.parametrize("in_channels", [4, (4, 6)])
+def test_many_destinations_are_scored_without_their_projection(in_channels):
+    conv, num_dst = layer(in_channels, 128, heads=2, residual=True), 300
+    x = randn(7, 4), randn(num_dst, 4 if in_channels == 4 else 6)
+    assert_as_pyg(conv, x, random_edges(7, num_dst, 600))
+
+
+def test_lazy_edge_features_work_in_a_checkpoint():
+    def gradients(conv):
+        torch.manual_seed(0)
+        checkpoint(conv, *inputs, use_reentrant=False).square().sum().backward()
+        return [parameter.grad for parameter in conv.parameters()]
+
+    theirs, inputs = layer(4, 3, heads=2, edge_dim=-1), (randn(6, 4), random_edges(6, 6, 20), randn(20, 2))
+    assert_same(gradients(accelerated(theirs)), gradients(theirs))
+
+
+def test_a_patched_edge_projection_is_called():
+    conv, inputs = layer(4, 3, edge_dim=3), (randn(6, 4), random_edges(6, 6, 20), randn(20, 3))
+    conv.lin_edge.forward = torch.neg
+    assert_near(accelerated(conv)(*inputs), conv(*inputs), 1e-5)
 
 
 def test_mean_loop_features_with_more_destinations_than_sources():

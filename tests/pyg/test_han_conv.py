@@ -266,6 +266,12 @@ def test_hooks_take_the_path_of_pyg():
         ours(*inputs)
 
 
+def test_a_patched_semantic_layer_is_called():
+    theirs, inputs = layer(), random_inputs()
+    theirs.k_lin.forward = torch.neg
+    assert_same(*(results(conv, inputs, {}, torch.float32) for conv in (accelerated(theirs), theirs)))
+
+
 @pytest.mark.parametrize("bad", [-1, 7, 2**32, 2**40])
 def test_an_id_out_of_range_names_its_relation(bad):
     conv, (x, edges) = layer(HANConv), random_inputs()
