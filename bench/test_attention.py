@@ -47,7 +47,7 @@ def test_beside_pyg(race, name):
 
 
 @pytest.mark.parametrize("train", [True, False], ids=["training", "inference"])
-@pytest.mark.parametrize("shape", [(8, 8), (8, 16), (4, 64), (1, 128), (3, 5)], ids="{0[0]}x{0[1]}".format)
+@pytest.mark.parametrize("shape", workloads.SHAPES, ids="{0[0]}x{0[1]}".format)
 @pytest.mark.parametrize("name", ["imdb-mam", "dblp-aptpa", "skewed"])
 def test_shapes(race, name, shape, train):
     adjacency = workloads.csr(name)

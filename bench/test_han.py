@@ -8,7 +8,7 @@ import torch
 import hetkern
 from bench.conftest import LINES
 from bench.support import DEVICE, ON_GPU, WORLD, data_path, needs_gpu, replayed, training_step
-from bench.workloads import HAN_PATHS, SCALE
+from bench.workloads import HAN_PATHS, SCALE, SHAPES
 from hetkern.benchmark.timing import wall_ms
 from hetkern.data import synthetic
 from hetkern.nn import pyg_form
@@ -65,10 +65,14 @@ class PyGHAN(torch.nn.Module):
         return self.classifier(self.conv(x, edges)[self.kind])
 
 
-def pyg_steps(task, *forms):
+def pyg_inputs(task):
     kind = task.target
     x = {kind: task.graph.x[kind].to_dense().to(DEVICE)}
-    edges = {(kind, path, kind): adjacency.edge_index() for path, adjacency in task.adjacencies.items()}
+    return x, {(kind, path, kind): adjacency.edge_index() for path, adjacency in task.adjacencies.items()}
+
+
+def pyg_steps(task, *forms):
+    x, edges = pyg_inputs(task)
     torch.compiler.reset()
 
     def step(form):
@@ -106,15 +110,31 @@ def test_step_without_edge_dropout(race, name):
         race({f"trainer, dropout {task.model.options.dropout}": trainer_step(task)} | pyg_steps(task, peer), {peer: 25})
 
 
-@pytest.mark.parametrize(("name", "heads", "width"), [("140 relations", 8, 8), ("imdb", 4, 64), ("imdb", 3, 11)])
-def test_step_of_another_shape(race, name, heads, width):
-    task, steps = our_steps(name, **pyg_form(heads, width))
+@pytest.mark.parametrize(("name", "shape"), [("140 relations", SHAPES[0]), *(("imdb", x) for x in SHAPES[1:])], ids=str)
+def test_step_of_another_shape(race, name, shape):
+    task, steps = our_steps(name, **pyg_form(*shape))
     race(steps | pyg_steps(task, "PyG", *(["PyG, CUDA graph"] if ON_GPU else [])), faster={"PyG": 1})
 
 
 @pytest.mark.parametrize("name", GPU_TARGETS)
 def test_step_with_the_papers_settings(race, name):
     race(our_steps(name)[1])
+
+
+@pytest.mark.parametrize("autocast", [False, True], ids=["float32", "bfloat16"])
+@pytest.mark.parametrize("name", ["imdb", "acm"])
+def test_inference(race, name, autocast):
+    task = task_of(name, **pyg_form())
+    inputs = pyg_inputs(task)
+    theirs = PyGHAN(*inputs, task.model.classes, task.model.options).to(DEVICE).eval()
+    torch.compiler.reset()
+    calls = {
+        "module": functools.partial(task.model.eval(), task.x, task.adjacencies),
+        "PyG": functools.partial(theirs, *inputs),
+        "PyG compiled": functools.partial(torch.compile(theirs), *inputs),
+    }
+    with torch.no_grad(), torch.autocast(DEVICE.type, torch.bfloat16, autocast):
+        race(calls, faster={"PyG": 1, "PyG compiled": 1})
 
 
 def first_step_seconds():

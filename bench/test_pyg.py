@@ -8,7 +8,7 @@ import torch
 
 import hetkern
 from bench.support import DEVICE, ON_GPU, data_path
-from bench.workloads import HAN_PATHS
+from bench.workloads import HAN_PATHS, typed_graph
 
 pyg = pytest.importorskip("torch_geometric.nn")
 
@@ -82,13 +82,6 @@ def real_graph(name):
     return {kind: graph.x[kind].to_dense().to(DEVICE)}, edges
 
 
-def random_graph(types, relations, nodes, edges):
-    kinds = [f"type{number}" for number in range(types)]
-    x = {kind: torch.randn(nodes, 64, device=DEVICE) for kind in kinds}
-    names = [(kinds[number // types % types], f"r{number}", kinds[number % types]) for number in range(relations)]
-    return x, {name: torch.randint(nodes, (2, edges), device=DEVICE) for name in names}
-
-
 def homogeneous(x, edges):
     return next(iter(x.values())), list(edges.values())[-1]
 
@@ -110,7 +103,7 @@ def test_gat_step_on_acm(race):
 @pytest.mark.parametrize("types", [1, 4, 20])
 def test_60_tiny_relations(race, types):
     """Compiling PyG's 60 copies of its layer takes minutes."""
-    race(contenders(HAN, [random_graph(types, 60, 50, 200)], compiled=False), faster={"PyG": 2})
+    race(contenders(HAN, [typed_graph(types, 60, 50, 200)], compiled=False), faster={"PyG": 2})
 
 
 SIZES = {"tiny": (30, 100), "sampled": (10_000, 50_000)}
@@ -118,7 +111,7 @@ SIZES = {"tiny": (30, 100), "sampled": (10_000, 50_000)}
 
 def batches_of(kind, size, count):
     nodes, edges = SIZES[size]
-    graphs = [random_graph(2, 3, nodes + 3 * number, edges + 11 * number) for number in range(count)]
+    graphs = [typed_graph(2, 3, nodes + 3 * number, edges + 11 * number) for number in range(count)]
     return [homogeneous(*graph) for graph in graphs] if kind is GAT else graphs
 
 

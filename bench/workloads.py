@@ -23,6 +23,7 @@ HAN_PATHS = {
     "acm": ["paper-author-paper", "paper-subject-paper"],
     "dblp": ["author-paper-author", "author-paper-conference-paper-author", "author-paper-term-paper-author"],
 }
+SHAPES = [(8, 8), (8, 16), (4, 64), (1, 128), (3, 5)]
 RANDOM = {"tiny": (100, 600, 0.0), "skewed": (2_000_000, 40_000_000, 2.0), "thin": (4_000_000, 24_000_000, 0.0)}
 
 
@@ -49,6 +50,14 @@ def stored(name):
 def csr(name):
     """The graph with every edge explicit."""
     return stored(name).expanded()
+
+
+def typed_graph(types, relations, nodes, edges):
+    """PyG's (x_dict, edge_index_dict), at random."""
+    kinds = [f"type{number}" for number in range(types)]
+    x = {kind: torch.randn(nodes, 64, device=DEVICE) for kind in kinds}
+    names = [(kinds[number // types % types], f"r{number}", kinds[number % types]) for number in range(relations)]
+    return x, {name: torch.randint(nodes, (2, edges), device=DEVICE) for name in names}
 
 
 def log_normal_ids(count, nodes, sigma):
