@@ -1,21 +1,18 @@
 """What every reader and writer shares: size limits, errors that name the file, and whole-or-nothing writes."""
 
 import contextlib
+import csv
 import gzip
 import io
 import logging
 import lzma
 import os
-import re
 import uuid
-import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
-
-import numpy as np
+from typing import BinaryIO, TypeVar
 
 from hetkern.graph.memory import host_capacity
 
@@ -78,7 +75,7 @@ def reading(place: object) -> Iterator[None]:
         if error.filename is not None:
             raise
         raise OSError(f"{place}: {error}") from None
-    except (ValueError, TypeError, IndexError, OverflowError, RecursionError, MemoryError) as error:
+    except (ValueError, TypeError, IndexError, OverflowError, RecursionError, MemoryError, csv.Error) as error:
         kind = MemoryError if isinstance(error, MemoryError) else ValueError
         raise kind(f"{place}: {error}") from None
 
@@ -113,18 +110,6 @@ def parse_lines(lines: Iterable[str], parse: Callable[[str], T]) -> Iterator[T]:
                 yield parse(line.rstrip("\r\n"))
             except ValueError as error:
                 raise ValueError(f"line {number}: {error}") from None
-
-
-def read_matrix(lines: Iterable[str], dtype: type, **options: Any) -> np.ndarray:
-    """[rows, columns] of numbers with no header. The options are those of `numpy.loadtxt`."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*contained no data")
-        try:
-            return np.loadtxt(lines, dtype, ndmin=2, comments=None, **options)
-        except ValueError as error:
-            # NumPy counts a bad cell's row from 0, and goes on to advise on its own arguments.
-            text = re.sub(r"(?<=at row )\d+(?=, column)", lambda row: str(int(row[0]) + 1), str(error))
-            raise ValueError(text.partition("; use `usecols`")[0]) from None
 
 
 @contextlib.contextmanager

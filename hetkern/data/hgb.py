@@ -2,9 +2,10 @@
 
 import json
 import re
+import warnings
 import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hetkern.data.files import check_bytes, check_members, notice, parse_lines, read_matrix, reading
+from hetkern.data.files import check_bytes, check_members, notice, parse_lines, reading
 from hetkern.data.labelling import hold_out, multi_label_rows
 from hetkern.graph.fields import MAX_CLASSES, edge_set, quiet_sparse
 from hetkern.graph.hetero import HeteroGraph, Relation
@@ -42,7 +43,7 @@ def read_hgb_archive(path: Path) -> HeteroGraph:
         check_members(archive.infolist())
         found = [name for name in archive.namelist() if PurePosixPath(name).name == "node.dat"]
         if len(found) != 1:
-            raise ValueError(f"expected an HGB archive with one node.dat, got {found or 'none'}")
+            raise ValueError(f"expected an HGB archive with one node.dat, got {found or 'none'}; unpack any other")
         try:
             return _read(path, zipfile.Path(archive, found[0].removesuffix("node.dat")))
         except ValueError:
@@ -86,6 +87,18 @@ def _lines(folder: Folder, name: str) -> Iterator[str]:
         yield from file
 
 
+def _matrix(lines: Iterable[str], dtype: type, **options: Any) -> np.ndarray:
+    """[rows, columns] of numbers with no header. The options are those of `numpy.loadtxt`."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*contained no data")
+        try:
+            return np.loadtxt(lines, dtype, ndmin=2, comments=None, **options)
+        except ValueError as error:
+            # NumPy counts a bad cell's row from 0, and goes on to advise on its own arguments.
+            text = re.sub(r"(?<=at row )\d+(?=, column)", lambda row: str(int(row[0]) + 1), str(error))
+            raise ValueError(text.partition("; use `usecols`")[0]) from None
+
+
 def _names(folder: Folder) -> tuple[dict[int, str], dict[int, str], dict[int, list[str]]]:
     """The names of the node types, the relations and each type's classes, as far as the files give them."""
     text = "".join(_lines(folder, "info.dat")) if (folder / "info.dat").is_file() else ""
@@ -123,7 +136,7 @@ def _read_nodes(folder: Folder) -> dict[int, _Nodes]:
         if number in seen:
             raise ValueError(f"node {number} is listed twice")
         seen.add(number)
-        values = read_matrix([text], np.float32, delimiter=",")[0] if text.strip() else np.empty(0)
+        values = _matrix([text], np.float32, delimiter=",")[0] if text.strip() else np.empty(0)
         if len(values) != widths.setdefault(kind, len(values)):
             raise ValueError(f"node {number} has {len(values)} features, but the first of its type has {widths[kind]}")
         if not np.isfinite(values).all():
@@ -162,7 +175,7 @@ def _ids(nodes: _Nodes) -> list[str]:
 def _read_links(
     source: Path, folder: Folder, nodes: dict[str, _Nodes], names: dict[int, str]
 ) -> dict[Relation, Tensor]:
-    links = read_matrix(_lines(folder, "link.dat"), np.float64)
+    links = _matrix(_lines(folder, "link.dat"), np.float64)
     if not len(links) or links.shape[1] not in (3, 4):
         raise ValueError(f"expected rows of source, destination, relation and weight, got shape {list(links.shape)}")
     for row in np.flatnonzero(~(np.abs(links[:, 2]) < 2**31) | (links[:, 2] != links[:, 2].round()))[:1]:

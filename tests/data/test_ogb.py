@@ -1,5 +1,6 @@
 import gzip
 
+import pandas as pd
 import pytest
 
 import hetkern
@@ -37,10 +38,24 @@ def test_the_raw_layout(tmp_path):
     assert plain(hetkern.load(unpacked / "raw")) == plain(graph)
 
 
+@pytest.mark.parametrize("y", [[1, 0, None, 1], [[1, 0], [0, 1], [None, None], [1, 1]]])
+def test_missing_labels_as_pandas_writes_them(tmp_path, y):
+    labels = pd.DataFrame(y)
+    changes = {
+        "raw/node-label/paper/node-label": labels.to_csv(header=False, index=False),
+        "split/time/paper/valid": "",
+    }
+    graph = hetkern.load(write_files(tmp_path, packed(FILES | changes)))
+    assert graph.y["paper"].view(4, -1).tolist() == labels.fillna(-1).to_numpy().tolist()
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
         (EDGES, "1,3\n0,4\n", r"edge\.csv\.gz: row 2: there is no paper 4"),
+        (EDGES, "1,3\n0,x\n", r"edge\.csv\.gz: .*Row #2.*'x'"),
+        (EDGES, "1,3\n0,\n", r"edge\.csv\.gz: .*Row #2"),
+        ("split/time/paper/train", "0,2\n", "Expected 1 columns, got 2"),
         (EDGES, "1,3\n", "as num-edge-list says"),
         ("raw/num-node-dict", "author,paper\n2,4\n2,4\n", "expected one graph"),
         ("raw/num-node-dict", "author,paper\n2,999999999\n", "over the limit"),
