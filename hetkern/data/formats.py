@@ -8,7 +8,7 @@ from typing import Any
 from hetkern.data.academic import is_academic, read_academic
 from hetkern.data.files import notices_on_success
 from hetkern.data.hgb import is_hgb, read_hgb, read_hgb_archive
-from hetkern.data.npz import read_npz
+from hetkern.data.npz import is_npz, read_npz
 from hetkern.data.ogb import is_ogb, read_ogb
 from hetkern.graph.hetero import HeteroGraph
 
@@ -43,6 +43,8 @@ def load(path: str | os.PathLike[str], encoders: dict[str, Any] | None = None, m
         return read_hgb_archive(path)
     if suffix in _TABLES:
         raise ValueError(f"{path}: a table is read through a .toml file that names its columns; give that file")
+    if not is_npz(path):
+        raise ValueError(f"{path}: expected an .npz graph, a .toml file that describes tables, a folder or an HGB .zip")
     graph = read_npz(path, mmap)
     if encoders and graph.encoders and graph.encoders != encoders:
         raise ValueError(f"{path}: its features or classes were fitted to other data; give its .toml file instead")

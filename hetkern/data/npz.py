@@ -1,5 +1,6 @@
 """A graph as one .npz file of plain arrays. docs/data.md lists the keys."""
 
+import contextlib
 import json
 import math
 import mmap
@@ -40,6 +41,15 @@ def write_npz(graph: HeteroGraph, path: str | os.PathLike[str], compress: bool) 
             entry = f"{name}.npy" if compress else _aligned(f"{name}.npy", file.tell())
             with archive.open(entry, "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def is_npz(path: Path) -> bool:
+    """By its name or, since `save` takes any name, by its content."""
+    if path.suffix.lower() == ".npz":
+        return True
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return all(name.endswith(".npy") for name in archive.namelist())
+    return False
 
 
 def read_npz(path: Path, map_features: bool = False) -> HeteroGraph:
@@ -172,6 +182,9 @@ def _all_of(parts: dict[str, np.ndarray], names: tuple[str, ...]) -> list[np.nda
 
 def _json(key: str, array: np.ndarray, expected: type) -> Any:
     with reading(key):
+        if array.ndim > 1:
+            raise ValueError(f"expected one dimension, got shape {list(array.shape)}")
+        array = np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
         value = json.loads(array.tobytes()) if array.dtype == np.uint8 else array.tolist()
         if not isinstance(value, expected):
             raise ValueError(f"expected a JSON {expected.__name__}, got {type(value).__name__}")

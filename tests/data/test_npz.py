@@ -133,3 +133,12 @@ def test_a_file_fitted_otherwise_is_refused(tmp_path):
     assert hetkern.load(tmp_path / "g.npz", rich().encoders).encoders == rich().encoders
     with pytest.raises(ValueError, match="fitted to other data"):
         hetkern.load(tmp_path / "g.npz", {"version": 1, "mean": [0.2]})
+
+
+def test_names_saved_by_numpy(tmp_path):
+    path = tmp_path / "g.npz"
+    np.savez(path, **{"num_nodes/a": 2, "ids/a": np.array([b"007", "é".encode()])})
+    assert hetkern.load(path).ids["a"].tolist() == ["007", "é"]
+    np.savez(path, **{"num_nodes/a": 2, "ids/a": np.array([["x"], ["y"]])})
+    with pytest.raises(ValueError, match="ids/a: expected one dimension"):
+        hetkern.load(path)
