@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
+import torch
 
 from hetkern.data.files import check_bytes, notice
 from hetkern.data.tables import cells
@@ -13,6 +14,7 @@ from hetkern.data.tables.description import Nodes
 from hetkern.data.tables.headers import fold
 from hetkern.data.tables.numbers import read_numbers
 from hetkern.data.tables.table import Table
+from hetkern.graph.fields import quiet_sparse
 
 Encoder = dict[str, Any]
 # With more indicator columns than this, features are sparse.
@@ -27,7 +29,7 @@ def feature_columns(table: Table, nodes: Nodes) -> list[tuple[str, str]]:
 
 def read_features(
     table: Table, nodes: Nodes, fit_on: np.ndarray, given: list[Encoder] | None
-) -> tuple[np.ndarray | scipy.sparse.csr_array, list[Encoder]]:
+) -> tuple[np.ndarray | torch.Tensor, list[Encoder]]:
     """The features and their encoders: those given, or else new ones fitted to the rows that `fit_on` marks."""
     columns = feature_columns(table, nodes)
     if given is not None:
@@ -58,9 +60,17 @@ def read_features(
     if not indicators and not numeric:
         raise ValueError(f"{table.name}: the columns {[name for _, name in columns]} are empty")
     if indicators > MAX_DENSE_INDICATORS:
-        return scipy.sparse.hstack([scipy.sparse.csr_array(np.hstack(dense)), *sparse], format="csr"), encoders
+        return _side_by_side([scipy.sparse.csr_array(np.hstack(dense)), *sparse]), encoders
     check_bytes(f"{table.name}: the features", 4 * len(table) * indicators)
     return np.hstack([*dense, *(block.toarray() for block in sparse)]), encoders
+
+
+@quiet_sparse()
+def _side_by_side(blocks: list[scipy.sparse.csr_array]) -> torch.Tensor:
+    """A tensor, since `HeteroGraph` would sort all the entries of a SciPy matrix again."""
+    x = scipy.sparse.hstack(blocks, format="csr")
+    x.sort_indices()
+    return torch.sparse_csr_tensor(x.indptr.astype(np.int64), x.indices.astype(np.int64), x.data, x.shape)
 
 
 def _in_fitted_order(table: Table, columns: list[tuple[str, str]], given: list[Encoder]) -> list[tuple[str, str]]:

@@ -92,7 +92,8 @@ def _encoded(table: Table, values: Values, nodes: np.ndarray, count: int, encode
     number = {_key(name): i for i, name in enumerate(encoder["classes"])}
     classes = np.array([number.get(_key(text), -1) for text in values.texts.to_pylist()], np.int64)[values.codes]
     rows, known = values.row_numbers(), classes >= 0
-    if len(left := np.setdiff1d(rows, rows[known])):
+    unknown = np.unique(rows[~known])
+    if len(left := unknown[~np.isin(unknown, rows[known])]):
         notice(
             "%s: %d row(s) have none of the classes and get no label, first %s",
             table.name,
