@@ -13,6 +13,9 @@ namespace hetkern {
 // Columns added at a time. Each batch is summed from zero, which keeps the rounding error of a long row small.
 constexpr int64_t kBatch = 64;
 
+// So much of a column is prefetched before it is added. In a wider one, each read prefetches what lies that far on.
+constexpr int64_t kFetchedBytes = 256;
+
 // The dot products of so many heads, up to 8, of two feature rows; then zeros.
 HETKERN_INLINE Floats<8> head_dots(const float* a, const float* b, int heads, int64_t width) {
   Floats<8> x[8];
@@ -117,7 +120,11 @@ class SignedSums {
     const int64_t features = shape_.features(), stride = kSided ? 2 * features : features;
     const Ints<kLanes> heads[] = {heads_[first + kNth]...};
     Sides tile[] = {(void(kNth), Sides{Vector{}, Vector{}})...};
+    constexpr int64_t kBytes = kType == ScalarType::Float ? 4 : 2;
+    const bool goes_on = first * kLanes * kBytes + kFetchedBytes < span_ * kBytes;
     const auto add = [&](int nth, Sides& to, int64_t row, const float* weights) {
+      if (goes_on && nth * kLanes * kBytes % 64 == 0)
+        __builtin_prefetch(static_cast<const char*>(table.start) + row * kBytes + kFetchedBytes);
       const auto read = [&](int64_t at) { return nth < kLast ? table.read_whole(at, kType) : table.read(at, kType); };
       const Vector x = read(row);
       to.positive += spread<kOneHead>(weights, heads[nth]) * x;

@@ -100,7 +100,7 @@ class RowWalker {
     return kGroup < 8 ? kGroup : padded_heads_;
   }
 
-  // Fetches the scores and the first 256 bytes of the columns that `coming` has in the places of these edges.
+  // Fetches the scores and the first bytes of the columns that `coming` has in the places of these edges.
   template <int kGroup>
   HETKERN_INLINE void prefetch(EdgeLanes<kGroup> edges, const int32_t* coming, Place<kGroup> at) const {
     const char* start = static_cast<const char*>(columns_.start) + at.first_head * head_bytes_;
@@ -109,7 +109,7 @@ class RowWalker {
       const float* stats = column_stats_ + column * kStats * padded_heads(at) + at.first_head;
       const char* features = start + column * row_bytes_;
       for (int line = 0; 16 * line < kStats * kGroup; ++line) __builtin_prefetch(stats + 16 * line);
-      for (int line = 0; line < 4; ++line) __builtin_prefetch(features + prefetch_step_ * line);
+      for (int line = 0; line < kFetchedBytes / 64; ++line) __builtin_prefetch(features + prefetch_step_ * line);
     }
   }
 
