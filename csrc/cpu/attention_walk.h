@@ -9,6 +9,7 @@
 #include "attention.h"
 #include "cpu/attention_sums.h"
 #include "cpu/rows.h"
+#include "cpu/work_queue.h"
 
 namespace hetkern {
 

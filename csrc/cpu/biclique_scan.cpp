@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cpu/rows.h"
+#include "cpu/work_queue.h"
 
 namespace hetkern {
 namespace {

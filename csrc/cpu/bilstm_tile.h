@@ -4,6 +4,7 @@
 #include <array>
 #include <vector>
 
+#include "cpu/dense.h"
 #include "cpu/multiply.h"
 
 namespace hetkern {
@@ -77,7 +78,7 @@ class Tile {
     if (!width) return;
     const Matrix x = inputs_.from(0, units);
     multiply(d_weights.from(units), strided(x).transposed(), gates_, width, 4 * units, cells());
-    for (int64_t cell = 0; cell < cells(); ++cell) add(d_weights[units + width], gates_[cell], 4 * units);
+    for (int64_t cell = 0; cell < cells(); ++cell) add_scaled(d_weights[units + width], 1.f, gates_[cell], 4 * units);
     if (!input_grad) return;
     for (int64_t cell = 0; cell < cells(); ++cell) std::fill_n(x[cell], width, 0.f);
     multiply(x, strided(gates_), torch_weights.from(0, units), cells(), width, 4 * units);
@@ -88,13 +89,7 @@ class Tile {
   // With respect to the cell's row of the table.
   const float* gradient_of(int64_t cell) const { return side_.width ? inputs_[cell] + side_.units : gates_[cell]; }
 
-  static HETKERN_INLINE void add(float* __restrict to, const float* __restrict from, int64_t count) {
-    for (int64_t k = 0; k < count; ++k) to[k] += from[k];
-  }
-
  private:
-  using Vector = Floats<kLanes>;
-
   int64_t length_of(int64_t n) const { return side_.lengths[rows_[n]]; }
   float share_of(int64_t n) const { return 1.f / std::max<int64_t>(length_of(n), 1); }
   int64_t active(int64_t step) const { return step < steps_ ? starts_[step + 1] - starts_[step] : 0; }
@@ -116,8 +111,8 @@ class Tile {
     for (int64_t cell = 0; cell < cells(); ++cell) {
       const float *row = side_.table[nodes_[cell]], *ahead = side_.table[nodes_[std::min(cell + 4, cells() - 1)]];
       for (int64_t k = 0; k < (width ? width : 4 * units); k += 16) __builtin_prefetch(ahead + k);
-      std::copy_n(row, width, inputs_[cell] + units);
-      std::copy_n(width ? side_.weights[units + width] : row, 4 * units, gates_[cell]);
+      copy(inputs_[cell] + units, row, width);
+      copy(gates_[cell], width ? side_.weights[units + width] : row, 4 * units);
     }
   }
 

@@ -9,8 +9,6 @@
 namespace hetkern {
 namespace {
 
-using Vector = Floats<kLanes>;
-
 // What is known of a node's softmax once its logits have become e^(logit - top).
 struct Softmax {
   float mass, shortfall;  // the sum of those, and how far the label's logit was below the top
@@ -71,7 +69,7 @@ void classifier_loss_fwd(Tensor z, Tensor weight, Tensor bias, Tensor labels, Te
   losses.write_totals(data<float>(out));
 }
 
-// The logits' gradient is scale * (softmax - onehot(label)). Only the labelled rows of d_z are written.
+// The logits' gradient is scale * (softmax - onehot(label)).
 void classifier_loss_bwd(Tensor z, Tensor weight, Tensor bias, Tensor labels, Tensor labelled, double scale, Tensor d_z,
                          Tensor d_weight, Tensor d_bias) {
   const Linear layer(weight, bias);
@@ -79,7 +77,7 @@ void classifier_loss_bwd(Tensor z, Tensor weight, Tensor bias, Tensor labels, Te
   const int64_t* label = data<int64_t>(labels);
   const Matrix results = Matrix::of(d_z);
   LinearGradients gradients(parts, weight);
-  prefer_huge_pages(d_z);
+  labelled.numel() < z.size(0) ? fill_with_zeros(d_z) : prefer_huge_pages(d_z);
   each_tile(parts, labelled, z, layer, [&](const Tile& tile) {
     for (int64_t row = 0; row < tile.rows; ++row) {
       float* logits = tile.logits[row];

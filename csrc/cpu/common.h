@@ -7,6 +7,7 @@
 #include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 
@@ -36,6 +37,14 @@ template <typename... Outputs>
 void prefer_huge_pages(const Outputs&... outputs) {
   for (const OptionalTensor& output : {OptionalTensor(outputs)...})
     if (output) advise_huge_pages(output->data_ptr(), output->numel() * output->element_size());
+}
+
+// Readies an untouched output of floats for a kernel that adds to it.
+inline void fill_with_zeros(const Tensor& output) {
+  prefer_huge_pages(output);
+  float* floats = data<float>(output);
+  parallel_for(0, output.numel(), 1 << 15,
+               [=](int64_t first, int64_t last) { std::fill(floats + first, floats + last, 0.f); });
 }
 
 }  // namespace hetkern

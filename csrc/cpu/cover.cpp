@@ -5,8 +5,8 @@
 // bottom are a destination's explicit edges. Each choice depends only on the way down from the root, so a thread can
 // start anywhere and the result is the same for any number of threads.
 #include "cpu/prefix_tree.h"
-#include "cpu/simd.h"
 #include "cpu/source_set.h"
+#include "cpu/work_queue.h"
 
 namespace hetkern {
 namespace {

@@ -1,4 +1,4 @@
-// What the dense ops around attention share: a split of rows into parts, and loops over a row of any width.
+// What the dense ops share: a split of rows into parts, and loops over a row of any width.
 #pragma once
 
 #include <algorithm>

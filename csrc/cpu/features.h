@@ -10,7 +10,6 @@
 namespace hetkern {
 
 using torch::headeronly::ScalarType;
-using Vector = Floats<kLanes>;
 using Words = Simd<kLanes>::Words;
 typedef uint16_t Shorts __attribute__((vector_size(2 * kLanes), aligned(2)));
 

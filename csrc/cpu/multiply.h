@@ -10,7 +10,7 @@ namespace hetkern {
 
 template <int Height, int Vectors>
 HETKERN_INLINE void multiply_block(Matrix c, Strided a, Matrix b, int64_t depth) {
-  Floats<kLanes> sum[Height][Vectors] = {};
+  Vector sum[Height][Vectors] = {};
   int64_t k = 0;
   do {
 #pragma GCC unroll 32

@@ -53,13 +53,14 @@ void path_scores_fwd(Tensor h, Tensor att_src, Tensor att_dst, Numbers sizes, Nu
   each_read(Parts(s_src.size(0)), uses_of(sizes, sources, destinations, num_dst), score);
 }
 
-// `d_h` comes as zeros. `d_att` is [2, paths, heads, width].
+// `d_att` is [2, paths, heads, width].
 void path_scores_bwd(Tensor h, Tensor att_src, Tensor att_dst, Numbers sizes, Numbers sources, Numbers destinations,
                      Numbers num_dst, Tensor d_h_src, Tensor d_s_src, Tensor d_s_dst, Tensor d_h, Tensor d_att) {
   const int64_t heads = h.size(1), width = h.size(2), cells = heads * width, paths = sources.size();
   const float *rows = data<float>(h), *atts[] = {data<float>(att_src), data<float>(att_dst)};
   const float *d_copies = data<float>(d_h_src), *d_scores[] = {data<float>(d_s_src), data<float>(d_s_dst)};
   float* d_rows = data<float>(d_h);
+  fill_with_zeros(d_h);
   const Parts parts(d_s_src.size(0));
   PartialSums d_atts(parts, 2 * paths, cells);
   const auto spread = [&](int64_t part, const Use& use, int64_t row, int64_t place) {

@@ -2,6 +2,7 @@
 // The mask is attention's hash, with nodes for destinations, features for sources and copies for heads.
 #include "attention.h"
 #include "cpu/linear.h"
+#include "cpu/work_queue.h"
 
 namespace hetkern {
 namespace {
@@ -51,7 +52,7 @@ void project_fwd(Tensor x, Tensor weight, OptionalTensor bias, OptionalTensor se
   });
 }
 
-// Adds one copy's share to `d_x`, and writes its other gradients.
+// Writes one copy's gradients, but adds its share of `d_x` to those of the copies before it.
 void project_bwd(Tensor x, Tensor weight, Tensor grad, OptionalTensor seed, double scale, int64_t threshold,
                  int64_t nth, OptionalTensor d_x, Tensor d_weight, Tensor d_bias) {
   const Mask mask(seed, scale, threshold, nth);
@@ -59,6 +60,7 @@ void project_bwd(Tensor x, Tensor weight, Tensor grad, OptionalTensor seed, doub
   const Matrix features = Matrix::of(x), grads = Matrix::of(grad), results{data<float>(d_x), width};
   const Parts parts(nodes);
   LinearGradients gradients(parts, weight);
+  if (d_x && nth == 0) fill_with_zeros(*d_x);
   parts.run([&](int64_t part) {
     const Buffer masked(kTileRows, width);
     parts.each_tile(part, nodes, [&](int64_t first, int64_t rows) {

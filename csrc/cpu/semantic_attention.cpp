@@ -20,15 +20,13 @@ void each_group(const Numbers& groups, const Visit& visit) {
 }
 
 // e^x - 1 for x <= 88. Near 0 the subtraction would lose the digits, so a series serves there.
-template <typename Vector>
 HETKERN_INLINE Vector exponential_less_one(Vector x) {
   const Vector series = ((((x * (1.f / 720) + 1.f / 120) * x + 1.f / 24) * x + 1.f / 6) * x + 0.5f) * x * x + x;
   return x * x < 0.0625f ? series : exponential(x) - 1.f;
 }
 
-template <int Lanes>
-HETKERN_INLINE Floats<Lanes> tanh_of(Floats<Lanes> x) {
-  const Floats<Lanes> grown = exponential_less_one(minimum(2.f * x, splat<Lanes>(80.f)));
+HETKERN_INLINE Vector tanh_of(Vector x) {
+  const Vector grown = exponential_less_one(minimum(2.f * x, splat<kLanes>(80.f)));
   return grown / (grown + 2.f);
 }
 
@@ -49,7 +47,7 @@ struct Messages {
       });
     for (int64_t row = 0; row < count; ++row)
       for (float* at = z[row]; at < z[row] + width; at += kLanes) {
-        const Floats<kLanes> x = load<kLanes>(at), zero{};
+        const Vector x = load<kLanes>(at), zero{};
         if (activation == kRelu) store(at, maximum(x, zero));
         if (activation == kElu) store(at, x < zero ? exponential_less_one(minimum(x, zero)) : x);
       }
@@ -104,7 +102,7 @@ void weigh(const Messages& messages, const Tensors& scorer, const Tensors& kept,
     float* total = sums.of(tile.part)[tile.path];
     for (int64_t row = 0; row < tile.rows; ++row)
       for (int64_t at = 0; at < units; at += kLanes) {
-        const Floats<kLanes> x = tanh_of<kLanes>(load<kLanes>(own[row] + at));
+        const Vector x = tanh_of(load<kLanes>(own[row] + at));
         store(own[row] + at, x);
         store(total + at, load<kLanes>(total + at) + x);
       }
@@ -172,7 +170,7 @@ class ScorerGradients {
     const float d_score = d_scores_[tile.path];
     for (int64_t row = 0; row < tile.rows; ++row)
       for (int64_t at = 0; at < units_; at += kLanes) {
-        const Floats<kLanes> x = load<kLanes>(hidden_[tile.message + row] + at);
+        const Vector x = load<kLanes>(hidden_[tile.message + row] + at);
         store(d_hidden[row] + at, d_score * load<kLanes>(query_[0] + at) * (1.f - x * x));
       }
     layer_.of_input(d_z, d_hidden, tile.rows);

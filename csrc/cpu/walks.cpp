@@ -163,9 +163,8 @@ void most_visited(Tensor visited, Tensor bounds, Tensor columns, Tensor table) {
 STABLE_TORCH_LIBRARY_FRAGMENT(hetkern_cpu, m) {
   m.def("uniform_walks(Tensor indptr, Tensor indices, Tensor starts, int key, Tensor(a!) out) -> ()");
   m.def(
-      "restart_walks(Tensor indptr, Tensor indices, Tensor bounds, Tensor caps, Tensor starts, Tensor streams, int "
-      "max_moves, "
-      "int threshold, int key, Tensor(a!) out) -> ()");
+      "restart_walks(Tensor indptr, Tensor indices, Tensor bounds, Tensor caps, Tensor starts, Tensor streams, "
+      "int max_moves, int threshold, int key, Tensor(a!) out) -> ()");
   m.def("most_visited(Tensor visited, Tensor bounds, Tensor columns, Tensor(a!) table) -> ()");
 }
 

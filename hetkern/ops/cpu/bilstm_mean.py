@@ -1,6 +1,6 @@
 """`bilstm_mean` in threaded SIMD C++, which works in float32 on widths padded to whole vectors."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ _NO_DROPOUT = Scoring(0.0, 0.0, None, None, None)
 class _Problem(NamedTuple):
     """The kernels' first arguments."""
 
-    table: Tensor  # [2, nodes, width or 4 units]: x for both sides, or each side's W_ih x + b
+    table: Tensor  # x as [1, nodes, width], or each side's W_ih x + b as [2, nodes, 4 units]
     neighbours: Tensor | None
     lengths: Tensor
     weights: Tensor  # [2, units + width + 1, 4 units]: W_hh', W_ih' and b, less W_ih' once projected
@@ -52,22 +52,17 @@ def bilstm_mean_bwd(
     hidden, width = grad.shape[1] // 2, x.shape[-1]
     stacked = _stack(weights, hidden)
     problem, used, _ = _prepare(x, neighbours, stacked)
-    units, (_, nodes, columns) = stacked.shape[2] // 4, problem.table.shape
-    teams = min((torch.get_num_threads() + 1) // 2, len(grad) // 24 + 1)
+    units, teams = stacked.shape[2] // 4, min((torch.get_num_threads() + 1) // 2, len(grad) // 24 + 1)
     parts = stacked.new_zeros(teams * 2, problem.weights.shape[1], 4 * units + _VECTOR)[..., : 4 * units]
-    arguments = *problem, _by_side(grad.float()), _spread(problem.weights[:, :-1].mT), parts
+    d_table: Any = stacked.new_empty(problem.table.shape) if input_grad or used is not None else None
+    torch_weights = _spread(problem.weights[:, :-1].mT)
+    torch.ops.hetkern_cpu.bilstm_mean_bwd(*problem, _by_side(grad.float()), torch_weights, parts, d_table)
+    d_stacked = parts.unflatten(0, (teams, 2)).sum(0)
     if used is None:
-        d_x = stacked.new_zeros(nodes, columns) if input_grad else None
-        torch.ops.hetkern_cpu.bilstm_mean_bwd(*arguments, None if d_x is None else d_x.expand(2, -1, -1))
-        d_stacked = parts.unflatten(0, (teams, 2)).sum(0)
-        d_x = None if d_x is None else d_x[:, :width].to(x.dtype).contiguous().view_as(x)
+        d_x = d_table[0, :, :width].to(x.dtype).contiguous().view_as(x) if input_grad else None
     else:
-        d_pre = torch.zeros_like(problem.table)
-        torch.ops.hetkern_cpu.bilstm_mean_bwd(*arguments, d_pre)
-        d_hh = parts.unflatten(0, (teams, 2)).sum(0)[:, :units]
-        needed = input_grad, True, True
-        d_used, d_ih, d_bias = project_bwd([d_pre], (), needed, *_projection(x[used], stacked))
-        d_stacked = torch.cat([d_hh, d_ih, d_bias[:, None]], 1)
+        d_used, d_ih, d_bias = project_bwd([d_table], (), (input_grad, True, True), *_projection(x[used], stacked))
+        d_stacked = torch.cat([d_stacked[:, :units], d_ih, d_bias[:, None]], 1)
         d_x = None if d_used is None else torch.zeros_like(x).index_copy_(0, used, d_used[:, :width].to(x.dtype))
     return d_x, _unstack(d_stacked, hidden, width).to(weights.dtype)
 
@@ -89,7 +84,7 @@ def _prepare(x: Tensor, neighbours: Tensor | None, stacked: Tensor) -> tuple[_Pr
             (pre,), _ = project_fwd(*_projection(x[used], stacked))
             ranks = (is_used.cumsum(0) - 1).take(neighbours)
             return _Problem(pre, ranks, lengths, _spread(stacked[:, : units + 1]), slots), used, sound
-    table = _padded(x.flatten(0, -2)).expand(2, -1, -1)
+    table = _padded(x.flatten(0, -2))[None]
     return _Problem(table, neighbours, lengths, _spread(stacked), slots), None, sound
 
 

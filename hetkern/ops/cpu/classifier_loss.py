@@ -22,11 +22,10 @@ def classifier_loss_fwd(z: Tensor, weight: Tensor, bias: Tensor, labels: Tensor,
 
 
 def classifier_loss_bwd(grads: Sequence[Tensor], kept: Any, needed: Any, *arguments: Any) -> tuple[Tensor | None, ...]:
-    (z, weight, bias, _, rows), mean = kept, arguments[-1]
-    d_z = torch.empty_like(z) if len(rows) == len(z) else torch.zeros_like(z)
-    d_weight, d_bias = torch.empty_like(weight), torch.empty_like(bias)
-    _native.classifier_loss_bwd(*kept, float(grads[0]) * _share(rows, mean), d_z, d_weight, d_bias)
-    return d_z, d_weight, d_bias, None
+    (*inputs, _, rows), mean = kept, arguments[-1]
+    results = [torch.empty_like(x) for x in inputs]
+    _native.classifier_loss_bwd(*kept, float(grads[0]) * _share(rows, mean), *results)
+    return *results, None
 
 
 def _share(rows: Tensor, mean: bool) -> float:

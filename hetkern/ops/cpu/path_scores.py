@@ -24,6 +24,6 @@ def path_scores_bwd(
     grads: Sequence[Tensor], kept: Any, needed: Any, h: Tensor, att_src: Tensor, att_dst: Tensor, wiring: Wiring
 ) -> tuple[Tensor, ...]:
     h = floats(h)
-    d_h, d_att = torch.zeros_like(h), h.new_empty(2, *att_src.shape)
+    d_h, d_att = torch.empty_like(h), h.new_empty(2, *att_src.shape)
     _native.path_scores_bwd(h, floats(att_src), floats(att_dst), *wiring, *map(floats, grads), d_h, d_att)
     return d_h, *d_att.unbind()

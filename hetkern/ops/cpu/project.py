@@ -33,9 +33,9 @@ def project_fwd(
 
 def project_bwd(
     grads: Sequence[Tensor], kept: Any, needed: Sequence[bool], x: Tensor, weight: Tensor, *rest: Any
-) -> tuple[Tensor | None, ...]:
+) -> tuple[Any, ...]:
     x, grad, (_, dropout, _), (copies, features, width) = floats(x), floats(grads[0]), rest, weight.shape
-    d_x = torch.zeros_like(x) if needed[0] else None
+    d_x = torch.empty_like(x) if needed[0] else None
     d_weight, d_bias = x.new_empty(copies, width, features), x.new_empty(copies, width)
     for copy, own in enumerate(weight.float().mT):
         _native.project_bwd(x, own, grad[copy], *_mask(dropout), copy, d_x, d_weight[copy], d_bias[copy])
