@@ -6,6 +6,7 @@ import pytest
 
 from bench.conftest import LINES
 from hetkern.data import synthetic
+from tests.cli.support import run_command
 from tests.support import run_python
 
 COMMANDS = [
@@ -16,12 +17,19 @@ COMMANDS = [
     "bench graph.npz --out timings",
     "train han graph.npz --out run",
     "train hetgnn graph.npz --epochs 2 --out run",
+    "predict trained graph.npz",
+    "embed trained",
+    "explain trained 7",
 ]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_command(benchmark, tmp_path, command):
     synthetic.academic().save(tmp_path / "graph.npz")
+    if "trained" in command:
+        run_command(
+            "train", "han", tmp_path / "graph.npz", "--epochs", 1, "--no-pictures", "--out", tmp_path / "trained"
+        )
     start = time.perf_counter()
     benchmark.pedantic(run_python, ("-m", "hetkern", *command.split()), {"cwd": tmp_path})
     LINES.append(f"hetkern {command}: {time.perf_counter() - start:.1f} s")

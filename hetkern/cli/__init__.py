@@ -1,10 +1,14 @@
 """The `hetkern` command: one file a command, which parses, prints, and imports the library only when it runs."""
 
+import atexit
+import gc
+import importlib
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from hetkern.cli.bench import bench
 from hetkern.cli.convert import convert
@@ -23,18 +27,27 @@ _PLAIN: dict[str, Any] = {
     "pretty_exceptions_enable": False,
 }
 
+
+class _Command(TyperCommand):
+    """Hides the libraries' objects from the garbage collector, whose passes are a quarter of a short command."""
+
+    def invoke(self, ctx: Any) -> Any:
+        if "torch" not in sys.modules:
+            gc.disable()
+            importlib.import_module("torch")
+            gc.freeze()
+            gc.enable()
+            atexit.register(gc.freeze)
+        return super().invoke(ctx)
+
+
 app = typer.Typer(help="Train HAN and HetGNN on heterogeneous graphs.", **_PLAIN)
 train = typer.Typer(help="Train a model and save the run in a folder.", **_PLAIN)
 app.add_typer(train, name="train")
-train.command("han")(train_han)
-train.command("hetgnn")(train_hetgnn)
-app.command("predict")(predict)
-app.command("embed")(embed)
-app.command("explain")(explain)
-app.command("convert")(convert)
-app.command("inspect")(inspect)
-app.command("bench")(bench)
-app.command("doctor")(doctor)
+train.command("han", cls=_Command)(train_han)
+train.command("hetgnn", cls=_Command)(train_hetgnn)
+for command in predict, embed, explain, convert, inspect, bench, doctor:
+    app.command(cls=_Command)(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
