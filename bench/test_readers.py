@@ -103,6 +103,13 @@ def test_a_published_data_set(race, name):
     race({"hetkern.load": partial(hetkern.load, data_path(name))}, device=HOST)
 
 
+def test_saving_a_compressed_npz_file(race, tmp_path):
+    graph, path = synthetic.mag_like(0.05), tmp_path / "graph.npz"
+    graph.save(path)
+    contenders = {"save": partial(graph.save, path), "numpy": partial(np.savez_compressed, path, **np.load(path))}
+    race(contenders, faster={"numpy": 1}, device=HOST)
+
+
 def test_an_npz_file(race, tmp_path):
     path = tmp_path / "graph.npz"
     synthetic.mag_like(0.1).save(path, compress=False)

@@ -9,6 +9,7 @@ import struct
 import sys
 import tokenize
 import zipfile
+import zlib
 from collections import defaultdict
 from pathlib import Path
 from typing import IO, Any
@@ -29,6 +30,7 @@ CSR_PARTS = ("indptr", "indices", "data", "shape")
 _MEMBER_HEADER = struct.Struct("<26xHH")
 _ZIP64_FIELD_BYTES = 20
 _PADDING_FIELD = 0xD935
+_SAMPLE_BYTES = 1 << 18
 # Without MAP_NORESERVE, Linux refuses a private map that is larger than memory.
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 
@@ -38,7 +40,8 @@ def write_npz(graph: HeteroGraph, path: str | os.PathLike[str], compress: bool) 
     with writing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for key, array in _arrays(graph.to("cpu")).items():
             name = "/".join(part.replace("%", "%25").replace("/", "%2F") for part in key)
-            entry = f"{name}.npy" if compress else _aligned(f"{name}.npy", file.tell())
+            packed = compress and (key[0] != "x" or _compresses(array))
+            entry = f"{name}.npy" if packed else _aligned(f"{name}.npy", file.tell())
             with archive.open(entry, "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
@@ -92,6 +95,12 @@ def _arrays(graph: HeteroGraph) -> dict[tuple[str, ...], np.ndarray]:
     if texts:
         arrays["version",] = np.array(VERSION, dtype=np.int64)
     return arrays | {key: np.frombuffer(json.dumps(value).encode(), np.uint8) for key, value in texts.items()}
+
+
+def _compresses(x: np.ndarray) -> bool:
+    """Measured or learnt features hardly shrink, and packing them would be most of the time to save and to load."""
+    sample = x[:: 1 + x.nbytes // _SAMPLE_BYTES].tobytes()
+    return len(zlib.compress(sample, 1)) < 0.9 * len(sample)
 
 
 def _aligned(name: str, start: int) -> zipfile.ZipInfo:

@@ -111,8 +111,14 @@ def test_the_size_limit_spares_mapped_features(tmp_path, monkeypatch):
     assert mapped.dtype == torch.float16 and torch.equal(mapped, x) and mapped.data_ptr() % 64 == 0
 
 
-def test_compressed_features_cannot_be_mapped(tmp_path):
-    rich().save(tmp_path / "g.npz")
+def test_only_features_that_shrink_are_compressed_and_those_cannot_be_mapped(tmp_path):
+    x = {"a": torch.randn(500, 8), "b": torch.ones(500, 8)}
+    hetkern.HeteroGraph({"a": 500, "b": 500}, {}, x=x).save(tmp_path / "g.npz")
+    with zipfile.ZipFile(tmp_path / "g.npz") as archive:
+        assert [archive.getinfo(f"x/{kind}.npy").compress_type for kind in x] == [
+            zipfile.ZIP_STORED,
+            zipfile.ZIP_DEFLATED,
+        ]
     with pytest.raises(ValueError, match="compress=False"):
         hetkern.load(tmp_path / "g.npz", mmap=True)
 
