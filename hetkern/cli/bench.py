@@ -45,6 +45,8 @@ def bench(
     from hetkern.training.world import choose_device, describe_device
 
     table, chart = out / "bench.csv", out / "bench.png"
+    if out.is_file():
+        raise NotADirectoryError(f"{out} is a file, and --out must be a folder")
     for file in table, chart:
         if file.exists() and not overwrite:
             raise FileExistsError(f"{file} exists; choose another --out, or --overwrite")

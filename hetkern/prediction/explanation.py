@@ -95,7 +95,9 @@ def _find(graph: HeteroGraph, name: str, kinds: Sequence[str], target: str | Non
     if others := [kind for kind in graph.ids if _row(graph, kind, name) is not None]:
         raise ValueError(f"{name!r} is of type {others[0]!r}, not {' or '.join(map(repr, kinds))}")
     names = {own.lower(): own for kind in kinds for own in graph.ids.get(kind, [])[:_MOST_COMPARED]}
-    close = difflib.get_close_matches(name[:100].lower(), names, 1, 0.8)
+    # A spreadsheet shows the id 007 as 7.
+    padded = [own for own in names if own.lstrip("0") == name]
+    close = padded or difflib.get_close_matches(name[:100].lower(), names, 1, 0.8)
     hint = f"; did you mean {names[close[0]]!r}?" if close else "" if names else "; nodes without ids count from 0"
     raise ValueError(f"there is no {' or '.join(kinds)} {name!r}{hint}")
 

@@ -26,6 +26,7 @@ def test_writes_a_table_and_a_chart_and_keeps_earlier_ones(bench, tmp_path):
     assert table["peak MiB"][1] > table["peak MiB"][0] > 0
     assert (tmp_path / "bench.png").read_bytes().startswith(b"\x89PNG")
     assert "bench.csv exists" in bench(status=1)[1]
+    assert bench("--out", "bench.csv", status=1) == ("", "error: bench.csv is a file, and --out must be a folder\n")
 
 
 def test_peers_that_do_not_fit_are_left_out(bench, monkeypatch):

@@ -65,3 +65,10 @@ def test_a_node_with_no_edges(folder, shop):
 def test_an_unknown_node_is_refused(folder, node, kind, message):
     with pytest.raises(ValueError, match=message):
         hetkern.explain(folder, node, kind=kind)
+
+
+def test_an_id_that_lost_its_leading_zeros_gets_a_hint(trained):
+    graph = hetkern.load(SHOP / "shop.toml")
+    graph.ids["product"][6] = "00007"
+    with pytest.raises(ValueError, match="did you mean '00007'"):
+        hetkern.explain(trained("han"), 7, graph)
