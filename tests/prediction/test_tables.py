@@ -171,3 +171,12 @@ def test_the_movie_table_from_end_to_end(data_dir, tmp_path, recipe):
     found = hetkern.explain(run, "Avatar\xa0")
     assert (found.id, found.label, found.predicted) == ("Avatar", "Action", table["predicted"][0])
     assert {"Aliens", "James Cameron"} & set(found.neighbours["id"])
+
+
+def test_ids_match_in_other_letter_case_unless_case_tells_two_apart(trained, shop):
+    run = hetkern.load_run(trained("hetgnn"))
+    edit(shop, "products", lambda rows: rows.assign(brand=rows["brand"].str.upper()))
+    assert_same_embeddings(hetkern.embed(run, shop, types="product"), hetkern.embed(run, types="product"))
+    graph = hetkern.load(SHOP / "shop.toml")
+    graph.ids["product"][:3] = ["p001", "x", "X"]
+    assert hetkern.predict(run, graph).table["split"][0] == "new"
