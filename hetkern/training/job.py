@@ -166,10 +166,12 @@ def _checksum(tensors: Iterable[Tensor]) -> int:
     return total
 
 
-def _check_same(saved: dict[str, Any], now: dict[str, Any]) -> None:
+def _check_same(saved: dict[str, Any], now: dict[str, Any], within: str = "") -> None:
     for name in {**now, **saved}:
         was, became = saved.get(name), now.get(name)
         if isinstance(was, dict) and isinstance(became, dict):
-            _check_same(was, became)
+            _check_same(was, became, f" (in {name})")
         elif was != became and not (name == _FEATURES and None in (was, became)):
-            raise ValueError(f"cannot resume: {name} was {was} and is now {became}; give the same data and options")
+            raise ValueError(
+                f"cannot resume: {name} was {was} and is now {became}{within}; give the same data and options"
+            )

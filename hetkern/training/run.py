@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from hetkern.data import load
+from hetkern.data.files import reading
 from hetkern.graph.hetero import HeteroGraph
 from hetkern.training.checkpoint import on_host
 from hetkern.training.labels import Labels, choose_labels
@@ -94,7 +95,10 @@ def load_run(folder: str | PathLike[str]) -> Run:
         for name in _PARTS:
             if name in manifest["files"] and _checksum(folder / name) != manifest["checksums"][name]:
                 raise ValueError(f"the run in {folder} is damaged: {name} has changed, or is from another run")
-        with open(folder / "history.csv", newline="", encoding="utf-8") as file:
+        with (
+            reading(f"the run in {folder} is damaged: history.csv"),
+            open(folder / "history.csv", newline="", encoding="utf-8-sig") as file,
+        ):
             history = [{name: json.loads(value) for name, value in row.items()} for row in csv.DictReader(file)]
         files = {name: folder / f"{name}.safetensors" for name in _TENSORS}
         tensors: dict[str, Any] = {
