@@ -1,6 +1,7 @@
 """A few kernels as a CUDA graph, captured in the middle of a program that knows nothing of it."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -52,6 +53,14 @@ class Recording:
         torch._foreach_copy_(self.tensors, list(tensors))
         self.graph.replay()
         return self.result
+
+
+def may_record() -> bool:
+    """Whether no thread but daemons runs beside the main one.
+
+    During a capture, another thread fails if it draws random numbers on that GPU or waits for all of it.
+    """
+    return all(thread.daemon or thread is threading.main_thread() for thread in threading.enumerate())
 
 
 @functools.cache

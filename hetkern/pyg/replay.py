@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from hetkern.graph.adjacency import Adjacency
 from hetkern.ops.scoring import draw_seed
-from hetkern.pyg.recording import Recording
+from hetkern.pyg.recording import Recording, may_record
 from hetkern.pyg.step import Kept, Step, Tensors, run_step
 
 _PLAIN_CALLS = 10  # before a capture, which a short-lived graph would not repay
@@ -49,15 +49,16 @@ def _replay_of(step: Step, layer: nn.Module, adjacency: Adjacency, seed: Tensor 
         replay = calls.get(key, 0)
         if isinstance(replay, int) and (key in calls or len(calls) < _KINDS_OF_CALL):
             size = max(size, _SMALLEST)
-            due = replay >= _PLAIN_CALLS and _reserve(size)
+            due = replay >= _PLAIN_CALLS and may_record() and _reserve(size)
             calls[key] = replay = _Replay(step, size, seed, inputs) if due else replay + 1
     return step if isinstance(replay, int) else _Call(replay)
 
 
 def _is_plain_training(inputs: Tensors) -> bool:
-    """Whether this is a float32 forward pass that nothing captures, checkpoints or inspects."""
+    """Whether this is a float32 forward pass on the main thread that nothing captures, checkpoints or inspects."""
     return (
         torch.is_grad_enabled()
+        and threading.current_thread() is threading.main_thread()
         and all(x.dtype == torch.float32 for x in inputs)
         and any(x.requires_grad for x in inputs)
         and not torch.is_anomaly_enabled()
@@ -100,7 +101,7 @@ class _Replay:
 
         forward, reached, given = self._forward, tuple([x is not None for x in grads]), _present(grads)
         if reached not in self._backward:
-            if len(self._backward) == _KINDS_OF_CALL:
+            if len(self._backward) == _KINDS_OF_CALL or not may_record():
                 return run(None, given)
             self._backward[reached] = Recording(run, None, given, forward.graph.pool())
         found = self._backward[reached].replay(None, given)

@@ -1,5 +1,7 @@
 import copy
 import gc
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import pytest
 import torch
@@ -161,6 +163,22 @@ def test_many_lasting_graphs_share_a_budget(monkeypatch):
     for graph in graphs * (replay._PLAIN_CALLS + 1):
         ours(*graph)
     assert len(replay._live) == len(held) + 2
+
+
+@pytest.mark.parametrize("pool", [ThreadPoolExecutor, ThreadPool])
+def test_threads_that_train_side_by_side_capture_nothing(inputs, pool):
+    """A capture in one would fail the others' dropout. Those of a `ThreadPool` are daemons."""
+
+    def train(ours):
+        for _ in range(replay._PLAIN_CALLS + 1):
+            ours(*inputs)["a"].sum().backward()
+
+    models, before = [accelerated(layer(dropout=0.5)) for _ in range(3)], set(replay._live)
+    with pool(2) as threads:
+        list(threads.map(train, models[:2]))
+        if pool is ThreadPoolExecutor:
+            train(models[2])
+    assert not set(replay._live) - before
 
 
 def test_a_whole_step_can_still_be_captured(inputs):
