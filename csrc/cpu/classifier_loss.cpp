@@ -72,7 +72,7 @@ void classifier_loss_fwd(Tensor z, Tensor weight, Tensor bias, Tensor labels, Te
 // The logits' gradient is scale * (softmax - onehot(label)).
 void classifier_loss_bwd(Tensor z, Tensor weight, Tensor bias, Tensor labels, Tensor labelled, double scale, Tensor d_z,
                          Tensor d_weight, Tensor d_bias) {
-  const Linear layer(weight, bias);
+  const Linear layer(weight, bias), back = Linear::back(weight);
   const Parts parts(labelled.numel());
   const int64_t* label = data<int64_t>(labels);
   const Matrix results = Matrix::of(d_z);
@@ -87,7 +87,7 @@ void classifier_loss_bwd(Tensor z, Tensor weight, Tensor bias, Tensor labels, Te
       logits[own] -= float(scale);
     }
     gradients.add(tile.part, tile.logits, tile.z, tile.rows);
-    gradients.of_input(tile.z, tile.logits, tile.rows);
+    back.apply(tile.z, tile.logits, tile.rows);
     for (int64_t row = 0; row < tile.rows; ++row) copy(results[tile.ids[row]], tile.z[row], layer.inputs);
   });
   gradients.write(d_weight, d_bias);

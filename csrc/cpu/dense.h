@@ -17,7 +17,7 @@ constexpr int64_t kTileRows = 48;
 // An equal number of parts for each thread. The split is fixed, so sums repeat bit for bit.
 struct Parts {
   // Fewer rows are not worth a thread, and more would let the rounding errors of a float32 sum grow.
-  static constexpr int64_t kFewestRows = 128, kMostRows = 8192;
+  static constexpr int64_t kFewestRows = 2 * kTileRows, kMostRows = 8192;
 
   explicit Parts(int64_t rows) {
     const int64_t threads = std::clamp<int64_t>(rows / kFewestRows, 1, torch::stable::get_num_threads());
@@ -42,29 +42,6 @@ struct Parts {
   }
 
   int64_t count;
-};
-
-// A matrix of sums that each part adds to on its own.
-class PartialSums {
- public:
-  PartialSums(const Parts& parts, int64_t height, int64_t width)
-      : parts_(parts.count), height_(height), width_(width), sums_(parts_ * height, width) {}
-
-  Matrix of(int64_t part) const { return sums_.from(part * height_); }
-
-  // `totals` is contiguous.
-  void write_totals(float* totals) const {
-    for (int64_t row = 0; row < height_; ++row)
-      for (int64_t at = 0; at < width_; ++at) {
-        double total = 0;
-        for (int64_t part = 0; part < parts_; ++part) total += of(part)[row][at];
-        *totals++ = total;
-      }
-  }
-
- private:
-  const int64_t parts_, height_, width_;
-  const Buffer sums_;
 };
 
 // Covers [0, width) with calls of step(lanes, at): whole vectors, then single floats.
@@ -93,5 +70,30 @@ HETKERN_INLINE float dot(const float* a, const float* b, int64_t width) {
   for (; at < width; ++at) total += a[at] * b[at];
   return total;
 }
+
+// A matrix of sums that each part adds to on its own.
+class PartialSums {
+ public:
+  PartialSums(const Parts& parts, int64_t height, int64_t width) : height_(height), width_(width), sums_(parts.count) {
+    parts.run([&](int64_t part) { sums_[part].emplace(height, width); });
+  }
+
+  Matrix of(int64_t part) const { return *sums_[part]; }
+
+  // `totals` is contiguous.
+  void write_totals(float* totals) const {
+    parallel_for(0, height_, rows_for_a_thread(width_ * sums_.size()), [&](int64_t row, int64_t end) {
+      for (; row < end; ++row) {
+        copy(totals + row * width_, of(0)[row], width_);
+        for (size_t part = 1; part < sums_.size(); ++part)
+          add_scaled(totals + row * width_, 1.f, of(part)[row], width_);
+      }
+    });
+  }
+
+ private:
+  const int64_t height_, width_;
+  std::vector<std::optional<Buffer>> sums_;
+};
 
 }  // namespace hetkern

@@ -1,5 +1,5 @@
 // A linear layer and its gradients, on tiles of rows that stay in the cache. A weight is [outputs, inputs], with any
-// strides. Tiles are read and written to their padded width, as a Buffer allows, unless a comment says otherwise.
+// strides.
 #pragma once
 
 #include "cpu/dense.h"
@@ -10,12 +10,12 @@ namespace hetkern {
 class Linear {
  public:
   Linear(const Tensor& weight, const OptionalTensor& bias)
-      : inputs(weight.size(1)),
-        outputs(weight.size(0)),
-        weight_(inputs, outputs, Strided::of(weight).transposed()),
-        bias_(outputs, bias) {}
+      : Linear(weight.size(1), weight.size(0), Strided::of(weight).transposed(), bias) {}
 
-  // y = x weight' + bias
+  // The layer that takes the gradient of the outputs to that of the inputs.
+  static Linear back(const Tensor& weight) { return {weight.size(0), weight.size(1), Strided::of(weight), {}}; }
+
+  // y = x weight' + bias. The rows of y must be padded.
   void apply(Matrix y, Matrix x, int64_t rows) const {
     for (int64_t row = 0; row < rows; ++row) copy(y[row], bias_[0], padded(outputs));
     multiply(y, strided(x), weight_, rows, padded(outputs), inputs);
@@ -24,19 +24,22 @@ class Linear {
   const int64_t inputs, outputs;
 
  private:
-  const Buffer weight_, bias_;
+  Linear(int64_t inputs, int64_t outputs, Strided by_input, const OptionalTensor& bias)
+      : inputs(inputs), outputs(outputs), weight_(inputs, outputs, by_input), bias_(outputs, bias) {}
+
+  Buffer weight_, bias_;
 };
 
-// `d_y` need not be padded.
+// The gradients of the weight and the bias.
 class LinearGradients {
  public:
   LinearGradients(const Parts& parts, const Tensor& weight)
       : inputs_(weight.size(1)),
         outputs_(weight.size(0)),
-        weight_(outputs_, inputs_, Strided::of(weight)),
         d_weight_(parts, outputs_, inputs_),
         d_bias_(parts, 1, outputs_) {}
 
+  // The rows of x must be padded.
   void add(int64_t part, Matrix d_y, Matrix x, int64_t rows) {
     multiply(d_weight_.of(part), strided(d_y).transposed(), x, outputs_, padded(inputs_), rows);
     float* d_bias = d_bias_.of(part)[0];
@@ -47,12 +50,6 @@ class LinearGradients {
     });
   }
 
-  // d_x = d_y weight
-  void of_input(Matrix d_x, Matrix d_y, int64_t rows) const {
-    d_x.clear(rows);
-    multiply(d_x, strided(d_y), weight_, rows, padded(inputs_), outputs_);
-  }
-
   // The sums of all that was added, to contiguous tensors.
   void write(const Tensor& d_weight, const Tensor& d_bias) const {
     d_weight_.write_totals(data<float>(d_weight));
@@ -61,7 +58,6 @@ class LinearGradients {
 
  private:
   const int64_t inputs_, outputs_;
-  const Buffer weight_;
   PartialSums d_weight_, d_bias_;
 };
 

@@ -13,6 +13,9 @@ constexpr int64_t kLineFloats = 16;
 // A width filled up to whole cache lines, and so to whole vectors.
 constexpr int64_t padded(int64_t width) { return (width + kLineFloats - 1) & -kLineFloats; }
 
+// The fewest rows of this width that are worth a thread, for work as light as a copy.
+constexpr int64_t rows_for_a_thread(int64_t width) { return (1 << 15) / (width + 1) + 1; }
+
 struct Matrix {
   float* first;
   int64_t stride;
@@ -50,8 +53,10 @@ class Buffer : public Matrix {
   }
 
   Buffer(int64_t height, int64_t width, Strided values) : Buffer(height, width) {
-    for (int64_t row = 0; row < height; ++row)
-      for (int64_t at = 0; at < width; ++at) (*this)[row][at] = values.at(row, at);
+    parallel_for(0, height, rows_for_a_thread(width), [&](int64_t row, int64_t end) {
+      for (; row < end; ++row)
+        for (int64_t at = 0; at < width; ++at) (*this)[row][at] = values.at(row, at);
+    });
   }
 
   // One row: the contiguous `vector`, or else zeros.

@@ -59,6 +59,7 @@ void project_bwd(Tensor x, Tensor weight, Tensor grad, OptionalTensor seed, doub
   const int64_t nodes = x.size(0), width = x.size(1);
   const Matrix features = Matrix::of(x), grads = Matrix::of(grad), results{data<float>(d_x), width};
   const Parts parts(nodes);
+  const auto back = d_x ? std::optional(Linear::back(weight)) : std::nullopt;
   LinearGradients gradients(parts, weight);
   if (d_x && nth == 0) fill_with_zeros(*d_x);
   parts.run([&](int64_t part) {
@@ -66,8 +67,8 @@ void project_bwd(Tensor x, Tensor weight, Tensor grad, OptionalTensor seed, doub
     parts.each_tile(part, nodes, [&](int64_t first, int64_t rows) {
       mask.apply(masked, features.from(first), first, rows, width);
       gradients.add(part, grads.from(first), masked, rows);
-      if (!d_x) return;
-      gradients.of_input(masked, grads.from(first), rows);
+      if (!back) return;
+      back->apply(masked, grads.from(first), rows);
       mask.apply(masked, masked, first, rows, width);
       for (int64_t row = 0; row < rows; ++row) add_scaled(results[first + row], 1.f, masked[row], width);
     });

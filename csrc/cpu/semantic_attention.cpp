@@ -154,7 +154,8 @@ class ScorerGradients {
         hidden_(Matrix::of(kept[0])),
         query_(units_, scorer[2]),
         d_query_(1, units_),
-        layer_(messages.parts, scorer[0]) {
+        back_(Linear::back(scorer[0])),
+        gradients_(messages.parts, scorer[0]) {
     each_group(messages.groups, [&](int64_t first, int64_t end, float share) {
       const float expected = dot(beta + first, d_beta + first, end - first);
       for (int64_t path = first; path < end; ++path) {
@@ -173,12 +174,12 @@ class ScorerGradients {
         const Vector x = load<kLanes>(hidden_[tile.message + row] + at);
         store(d_hidden[row] + at, d_score * load<kLanes>(query_[0] + at) * (1.f - x * x));
       }
-    layer_.of_input(d_z, d_hidden, tile.rows);
-    layer_.add(tile.part, d_hidden, tile.z, tile.rows);
+    back_.apply(d_z, d_hidden, tile.rows);
+    gradients_.add(tile.part, d_hidden, tile.z, tile.rows);
   }
 
   void write(const Tensors& d_scorer) const {
-    layer_.write(d_scorer[0], d_scorer[1]);
+    gradients_.write(d_scorer[0], d_scorer[1]);
     std::copy_n(d_query_[0], units_, data<float>(d_scorer[2]));
   }
 
@@ -187,7 +188,8 @@ class ScorerGradients {
   const Matrix hidden_;
   const Buffer query_, d_query_;
   std::vector<float> d_scores_;  // for each path, the gradient of any one node's score
-  LinearGradients layer_;
+  const Linear back_;
+  LinearGradients gradients_;
 };
 
 // `d_beta` comes with beta's own gradient, and gains that through the output. A scorer needs it.

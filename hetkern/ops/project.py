@@ -12,6 +12,8 @@ from hetkern.ops.fused import dense_backend, run
 from hetkern.ops.plain import project as plain
 from hetkern.ops.scoring import Scoring, draw_seed
 
+_FEWEST_NODES = 1024
+
 
 def project(
     x: Features, weight: Tensor, bias: Tensor | None = None, dropout: float = 0.0, backend: str | None = None
@@ -38,7 +40,8 @@ def project(
         name = dense_backend(backend, weight, has_cpu=True)
         return _SumBags.apply(x, weight, bias, mask, True, name).to(dtype)
     suits = backend == "triton" or dropout > 0  # with no mask to fuse, cuBLAS is as fast
-    has_cpu = dropout > 0 or dtype == torch.float32
+    # Without a mask, the CPU's kernel pays where many nodes share the cost of its copy of the weights.
+    has_cpu = dropout > 0 or (dtype == torch.float32 and x.shape[0] >= _FEWEST_NODES)
     name = dense_backend(backend, x, suits, has_cpu) if weight.numel() else "torch"
     return run("project", name, plain.project, (x, weight, bias), mask, dtype)[0]
 

@@ -44,10 +44,10 @@ def test_many_features_of_few_nodes(backend):
 
 
 @pytest.mark.parametrize("backend", usable("cpu"))
-@pytest.mark.parametrize("sparse", [False, True])
-def test_many_nodes_on_several_threads(backend, sparse):
+@pytest.mark.parametrize(("sparse", "dropout"), [(False, 0.0), (False, 0.5), (True, 0.5)])
+def test_many_nodes_on_several_threads(backend, sparse, dropout):
     with threads(3):
-        check(backend, torch.randn(600, 5), 2, 75, 0.5, sparse)
+        check(backend, torch.randn(1100, 5), 2, 75, dropout, sparse)
 
 
 @each_backend
