@@ -47,8 +47,9 @@ class Fetcher:
     def _worth_reading_ahead(self, x: Tensor) -> bool:
         if x.requires_grad or not x.is_cpu:  # a learnt table must be read after the step that updates it
             return False
-        # Where the CPU also runs the model, a thread gains only by waiting for a disk. Torch's own memory is no file.
-        return self.device.type != "cpu" or not (x.values() if x.is_sparse_csr else x).untyped_storage().resizable()
+        # Where the CPU also runs the model, a thread gains only by waiting for a disk. Torch's own memory is no file,
+        # and only dense features are ever mapped.
+        return self.device.type != "cpu" or not (x.is_sparse_csr or x.untyped_storage().resizable())
 
     def _delivered(self, rows: Tensor) -> Tensor:
         return rows.to(self.device, non_blocking=self.device.type == "cuda").float()
