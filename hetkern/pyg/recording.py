@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +10,13 @@ import torch
 from torch import Tensor
 
 from hetkern.backend import Replaying
+from hetkern.graph.memory import available_bytes
 from hetkern.ops.capture_cache import kept_by_caller
 from hetkern.ops.collector import collector_paused
 from hetkern.pyg.step import Tensors
 
 _ROOM = 1 << 30  # bytes
+_outlived: list[torch.cuda.CUDAGraph] = []
 
 
 class Recording:
@@ -30,12 +33,15 @@ class Recording:
         self, run: Callable[[Any, Tensors], Any], seed: Tensor | None, tensors: Tensors, pool: Any = None
     ) -> None:
         self.graph, device = torch.cuda.CUDAGraph(), tensors[0].device
+        _outlived.clear()
+        weakref.finalize(self, _let_go, self.graph)
         with torch.cuda.device(device), torch.no_grad(), Replaying():
             # Not made in the capture: under torch's deterministic algorithms, each replay would fill them with NaN.
             self.seed = None if seed is None else seed.clone()
             self.tensors = [x.clone(memory_format=torch.contiguous_format) for x in tensors]
             run(self.seed, self.tensors)  # compiles, and makes whatever is prepared on first use
-            if torch.cuda.mem_get_info()[0] < _ROOM:  # a capture can neither use nor free what torch has cached
+            cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+            if available_bytes(device) - cached < _ROOM:  # a capture can neither use nor free what torch has cached
                 torch.cuda.empty_cache()
             caller, stream = torch.cuda.current_stream(), _capture_stream(device)
             stream.wait_stream(caller)  # beginning a capture writes the state of torch's generator
@@ -61,6 +67,12 @@ def may_record() -> bool:
     During a capture, another thread fails if it draws random numbers on that GPU or waits for all of it.
     """
     return all(thread.daemon or thread is threading.main_thread() for thread in threading.enumerate())
+
+
+def _let_go(graph: torch.cuda.CUDAGraph) -> None:
+    """The collector may find a dead layer during the caller's own capture, which freeing a graph would spoil."""
+    if torch.cuda.is_current_stream_capturing():
+        _outlived.append(graph)
 
 
 @functools.cache

@@ -136,6 +136,30 @@ def test_a_replay_dies_with_its_layer(inputs):
     assert not set(replay._live) - before
 
 
+def test_a_replay_may_die_during_the_callers_capture(inputs):
+    ours, graph = warmed(layer(), inputs), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        ones = torch.ones(3, device="cuda")
+        del ours
+        gc.collect()
+    graph.replay()
+    assert ones.sum() == 3
+
+
+def test_a_capture_where_torchs_cache_fills_the_share_of_the_process(inputs):
+    conv, _earlier = layer(), warmed(layer(), inputs)  # the first graph of a process would make torch free its cache
+    ours = accelerated(conv)
+    for _ in range(replay._PLAIN_CALLS):
+        ours(*inputs)
+    torch.empty(1 << 27, dtype=torch.uint8, device="cuda")
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**20) / torch.cuda.mem_get_info()[1])
+    try:
+        got = ours(*inputs)["a"]
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert_same([got], [conv(*inputs)["a"]])
+
+
 def test_short_lived_graphs_leave_no_memory_behind(monkeypatch):
     from hetkern.kernels import tiles
 
