@@ -17,7 +17,8 @@ from hetkern.pyg.self_loops import with_missing_loops, with_new_loops
 
 T = TypeVar("T")
 
-# Up to this many edges, comparing them with a copy takes less time than setting up their digest.
+# Up to this many edges, comparing them with a copy takes less time than setting up their digest. Not on a GPU, where
+# the calls before a capture must set that up.
 _FEW_EDGES = 1 << 16
 
 
@@ -52,14 +53,14 @@ class Conversion:
         self._copy = None
         if any(graph.layout == torch.sparse_csr for graph in graphs):
             self._read(self._lists(graphs, as_stored=True))
-        elif self._all_listed and sum(self._counts) <= _FEW_EDGES and not any(graph.is_sparse for graph in graphs):
+        elif self._all_listed and sum(self._counts) <= _FEW_EDGES and all(x.is_cpu and not x.is_sparse for x in graphs):
             self._copy = torch.cat(list(graphs), 1)
 
     def matches(self, graphs: Sequence[Tensor], capturing: bool) -> bool:
         """Reads the edges once and waits for the answer. A CUDA graph cannot wait, so its replays assert it."""
         if not self._counts:
             return True
-        if self._copy is not None and not capturing:
+        if self._copy is not None:
             same_sizes = [graph.shape[1] for graph in graphs] == self._counts
             return same_sizes and torch.equal(torch.cat(list(graphs), 1) if graphs[1:] else graphs[0], self._copy)
         lists = self._lists(graphs, as_stored=True)
