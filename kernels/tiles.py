@@ -14,6 +14,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from hetkern.graph.indexing import sent
 from hetkern.kernels.loops import loop
 from hetkern.ops.capture_cache import CaptureCache
 
@@ -22,7 +23,7 @@ _listings = CaptureCache(limit=256)
 
 def listing(key: Hashable, device: torch.device, make: Callable[[], list[int]]) -> Tensor:
     """These numbers as int64 on the device, made once for each key."""
-    return _listings.get((key, device), device, lambda: torch.tensor(make()).to(device, non_blocking=True))
+    return _listings.get((key, device), device, lambda: sent(make(), device))
 
 
 def padded(size: int, least: int = 16) -> int:

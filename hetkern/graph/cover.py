@@ -11,10 +11,10 @@ from torch import Tensor
 
 from hetkern.backend import kernels, why_unusable
 from hetkern.graph.csr import Csr
-from hetkern.graph.indexing import MAX_NODES, offsets, owners, pair_keys
+from hetkern.graph.indexing import MAX_NODES, offsets, owners, pair_keys, sent
 from hetkern.graph.layout import Bicliques
 from hetkern.graph.memory import available_bytes
-from hetkern.graph.prefix_tree import PrefixTree, sent
+from hetkern.graph.prefix_tree import PrefixTree
 from hetkern.graph.product import Product
 
 # The cost rule, in explicit edges' worth of attention. An entry is one source or destination of a block.

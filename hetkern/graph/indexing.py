@@ -50,6 +50,11 @@ def check_ids(ids: Tensor, counts: dict[str, int]) -> None:
                 raise IndexError(f"{what} is out of range: got {low if low < 0 else high} for {count} nodes")
 
 
+def sent(table: np.ndarray | list[Any], device: torch.device) -> Tensor:
+    """On the device, without waiting for it. CUDA has read unpinned memory by the time the call returns."""
+    return torch.as_tensor(table, device="cpu").to(device, non_blocking=device.type == "cuda")
+
+
 def offsets(counts: Tensor) -> Tensor:
     """int64 [n + 1]: where each of n runs starts, then their total."""
     return torch.nn.functional.pad(counts.cumsum(0), (1, 0))

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from hetkern.graph.csr import Csr
-from hetkern.graph.indexing import MAX_NODES
+from hetkern.graph.indexing import MAX_NODES, sent
 from hetkern.graph.layout import Bicliques
 from hetkern.graph.product import Product
 
@@ -47,8 +47,3 @@ class PrefixTree:
         src_ptr, dst_ptr = (np.append(0, np.cumsum(sizes[chosen])) for sizes in (block_sources, self.members))
         dst = np.concatenate([self.order[first:last] for first, last in self.nodes[chosen, :2].tolist()])
         return Bicliques(sent(src_ptr, src.device), src, sent(dst_ptr, src.device), sent(dst, src.device))
-
-
-def sent(table: np.ndarray, device: torch.device) -> Tensor:
-    """On the device, without waiting for it. CUDA has read unpinned memory by the time the call returns."""
-    return torch.from_numpy(table).to(device, non_blocking=device.type == "cuda")

@@ -7,10 +7,10 @@ import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from hetkern.backend import choose, kernels
+from hetkern.graph.indexing import sent
 
 # Drawn for each process, so that no pair of graphs collides by construction.
 _KEY = random.SystemRandom().randrange(2**62 + 1, 2**63, 2)
@@ -60,7 +60,7 @@ class EdgeDigest:
             first += count
         last = self._last
         if last is None or last[0] != rows:
-            self._last = last = rows, torch.tensor(rows, device="cpu").to(device, non_blocking=True)
+            self._last = last = rows, sent(rows, device)
         backend = choose(self._backend, device, offered=("triton", "cpu", "torch"))
         return kernels(backend, "edge_digest").edge_digest_fwd(lists, last[1], _KEY, packed)
 
