@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -78,17 +77,29 @@ def peak_mib(call: Call, device: torch.device) -> float:
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
-        plain = torch.cuda.CUDAGraph.replay
-        with mock.patch.object(torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=plain) as replays:
-            call()
-        pools = {replay.args[0].pool() for replay in replays.call_args_list}
-        segments = torch.cuda.memory_snapshot() if pools else []
-        pooled = sum(segment["total_size"] for segment in segments if segment["segment_pool_id"] in pools)
-        replays.reset_mock()
+        pools = _pools_replayed_by(call)
+        pooled = sum(part["total_size"] for part in torch.cuda.memory_snapshot() if part["segment_pool_id"] in pools)
         return (torch.cuda.max_memory_allocated(device) - before + pooled) / 2**20
     events = _events(call, 1, activities=[ProfilerActivity.CPU], profile_memory=True)
     changes = sorted((event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]")
     return max(itertools.accumulate((size for _, size in changes), initial=0)) / 2**20
+
+
+def _pools_replayed_by(call: Call) -> set[tuple[int, int]]:
+    """Makes the call. A replay allocates nothing, and torch keeps no record of it, so `replay` is wrapped meanwhile."""
+    pools: set[tuple[int, int]] = set()
+    replay = torch.cuda.CUDAGraph.replay
+
+    def noted(self: torch.cuda.CUDAGraph) -> None:
+        pools.add(self.pool())
+        replay(self)
+
+    torch.cuda.CUDAGraph.replay = noted  # type: ignore[method-assign]
+    try:
+        call()
+    finally:
+        torch.cuda.CUDAGraph.replay = replay  # type: ignore[method-assign]
+    return pools
 
 
 def _events(call: Call, calls: int, **options: Any) -> list[Any]:
