@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, TextIO, TypeVar
 
 from hetkern.graph.memory import host_capacity
 
@@ -90,7 +90,7 @@ def check_members(members: list[zipfile.ZipInfo]) -> None:
         raise zipfile.BadZipFile("its list of members is damaged")
 
 
-def open_text(path: Path, encoding: str = "utf-8-sig") -> io.TextIOWrapper:
+def open_text(path: Path, encoding: str = "utf-8-sig") -> TextIO:
     """A text file, unpacked if its name ends in .gz, once it is known to be within the size limit."""
     packed = path.suffix.lower() == ".gz"
     check_bytes("reading it", PARSING_FACTOR * path.stat().st_size)

@@ -12,7 +12,7 @@ import torch
 from hetkern.graph.hetero import HeteroGraph
 from hetkern.prediction.applied import Part
 from hetkern.prediction.classes import SETS, Classes
-from hetkern.prediction.opening import DataLike, RunLike, apply, open_run
+from hetkern.prediction.opening import DataLike, RunLike, apply, check_embedded, open_run
 from hetkern.training.metrics import predict
 
 _MOST_COMPARED = 20_000  # names of each type, for the hint about an unknown node
@@ -60,11 +60,11 @@ def explain(
         kind: its type; by default the run's target type, or else the one type that has such a node.
     """
     run = open_run(run)
-    if kind is not None and kind not in run.embeddings:
-        raise ValueError(f"the run embeds the node types {list(run.embeddings)}, not {kind!r}")
+    kinds = list(run.embeddings) if kind is None else [kind]
+    check_embedded(run, kinds)
     applied, labels = apply(run, data, device, mmap), run.labels
     graph, target = applied.graph, labels.target if labels else None
-    kind, row = _find(graph, str(node), [kind] if kind else list(run.embeddings), target)
+    kind, row = _find(graph, str(node), kinds, target)
     embedding, parts = applied.explain(kind, row)
     parts.sort(key=lambda part: -part.weight)
     classes = Classes(run, graph) if target and graph.num_nodes.get(target) else None

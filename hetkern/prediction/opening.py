@@ -1,5 +1,6 @@
 """From the arguments that users give to a run and a model on a graph."""
 
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
@@ -18,6 +19,12 @@ _MODELS: dict[str, type[AppliedHAN | AppliedHetGNN]] = {"han": AppliedHAN, "hetg
 
 def open_run(run: RunLike) -> Run:
     return run if isinstance(run, Run) else load_run(run)
+
+
+def check_embedded(run: Run, kinds: Iterable[str]) -> None:
+    for kind in kinds:
+        if kind not in run.embeddings:
+            raise ValueError(f"the run embeds the node types {list(run.embeddings)}, not {kind!r}")
 
 
 def apply(run: Run, data: DataLike, device: str | None, mmap: bool = False, report: Report = None) -> Applied:

@@ -12,7 +12,7 @@ from hetkern.data.files import notice
 from hetkern.graph.hetero import HeteroGraph
 from hetkern.prediction.applied import Report
 from hetkern.prediction.classes import SETS, Classes
-from hetkern.prediction.opening import DataLike, RunLike, apply, open_run
+from hetkern.prediction.opening import DataLike, RunLike, apply, check_embedded, open_run
 from hetkern.training import metrics
 
 _LOGITS_AT_ONCE = 1 << 20
@@ -94,9 +94,7 @@ def embed(
     The other arguments are those of `predict`.
     """
     run, types = open_run(run), [types] if isinstance(types, str) else types
-    for kind in types:
-        if kind not in run.embeddings:
-            raise ValueError(f"the run embeds the node types {list(run.embeddings)}, not {kind!r}")
+    check_embedded(run, types)
     applied = None if data is None else apply(run, data, device, mmap, report)
     graph = applied.graph if applied else run.nodes
     kinds = _present(graph, list(dict.fromkeys(types or run.embeddings)))

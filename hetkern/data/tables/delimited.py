@@ -1,12 +1,11 @@
 """CSV and TSV files as columns of text. Every row keeps its line number."""
 
 import csv
-import io
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -45,7 +44,7 @@ def read_delimited(
             if not blocks or (by_number and any(block.lines is not None for block in blocks)):
                 blocks = [_parse_any(_below(header, file), header, wanted, by_number)]
         except UnicodeDecodeError as error:
-            raise _undecodable(file, error) from None
+            raise _undecodable(file.buffer, error) from None
     if header.above:
         notice("%s: the header is on line %d; what stands above it is not read", path, header.above + 1)
     if repeats := sum(block.repeats for block in blocks):
@@ -62,23 +61,23 @@ def read_delimited(
     return header, columns, np.concatenate([part + start for part, start in zip(lines, starts, strict=False)])
 
 
-def _undecodable(file: io.TextIOWrapper, error: UnicodeDecodeError) -> ValueError:
-    place = file.buffer.tell() - len(error.object) + error.start
-    file.buffer.seek(0)
-    line = file.buffer.read(place).count(b"\n") + 1
+def _undecodable(file: BinaryIO, error: UnicodeDecodeError) -> ValueError:
+    place = file.tell() - len(error.object) + error.start
+    file.seek(0)
+    line = file.read(place).count(b"\n") + 1
     return ValueError(
         f'line {line}: the text is not {error.encoding}; save it as UTF-8, or set encoding = "cp1252" or "utf-16"'
     )
 
 
-def _below(header: Header, file: io.TextIOWrapper) -> io.TextIOWrapper:
+def _below(header: Header, file: TextIO) -> TextIO:
     file.seek(0)
     for _ in range(header.lines):
         file.readline()
     return file
 
 
-def _regular_blocks(body: io.TextIOWrapper, header: Header, wanted: list[int]) -> list[Block]:
+def _regular_blocks(body: TextIO, header: Header, wanted: list[int]) -> list[Block]:
     """Parses runs of whole lines that fit the processor's cache. There are no blocks if a run is not regular."""
     runs, turn = enumerate(iter(lambda: body.read(BLOCK_BYTES) + body.readline(), "")), threading.Lock()
     blocks: dict[int, Block] = {}
@@ -150,7 +149,7 @@ def _block(rows: pa.Table, lines: np.ndarray | None, length: int, header: Header
     return Block({i: rows.column(i) for i in wanted}, lines, len(repeats), length)
 
 
-def _parse_any(body: io.TextIOWrapper, header: Header, wanted: list[int], by_number: bool) -> Block:
+def _parse_any(body: TextIO, header: Header, wanted: list[int], by_number: bool) -> Block:
     """Parses cells that span lines, and says where a file is malformed."""
     reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=True, strict=True)
     width = len(header.names)
