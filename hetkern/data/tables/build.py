@@ -41,6 +41,8 @@ def build(description: Description, folder: Path, encoders: dict[str, Any] | Non
     names = {kind: cells.as_numpy(builder.ids[kind]) for kind in counts}
     edges, labelled = builder.edges(), builder.labels(names)
     x, fitted = builder.features(labelled)
+    del builder  # so that the tables are freed before the edges are sorted
+    pa.default_memory_pool().release_unused()
     label_encoder = labelled.encoder if labelled else (encoders or {}).get("labels")
     graph = HeteroGraph(
         counts,
