@@ -1,4 +1,4 @@
-"""One drop-in layer beside PyG's, in each shape, dtype and form of call: 5,000 nodes a type, 50,000 edges a relation."""
+"""One drop-in layer beside PyG's, in each shape, dtype and form of call, on a random graph of middling size."""
 
 import copy
 
