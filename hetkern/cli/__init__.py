@@ -47,7 +47,7 @@ app.add_typer(train, name="train")
 train.command("han", cls=_Command)(train_han)
 train.command("hetgnn", cls=_Command)(train_hetgnn)
 for command in predict, embed, explain, convert, inspect, bench, doctor:
-    app.command(cls=_Command)(command)
+    app.command(command.__name__, cls=_Command)(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
