@@ -46,7 +46,7 @@ def load(path: str | os.PathLike[str], encoders: dict[str, Any] | None = None, m
     if not is_npz(path):
         raise ValueError(f"{path}: expected an .npz graph, a .toml file that describes tables, a folder or an HGB .zip")
     graph = read_npz(path, mmap)
-    if encoders and graph.encoders and graph.encoders != encoders:
+    if fitted_otherwise(graph, encoders):
         raise ValueError(f"{path}: its features or classes were fitted to other data; give its .toml file instead")
     return graph
 
@@ -80,3 +80,9 @@ def _read_folder(folder: Path) -> HeteroGraph:
         f"{folder}: the folder has no node.dat (HGB), raw/num-node-dict.csv.gz (OGB) or a_p_list_train.txt (HetGNN)"
         + (f"; did you mean {inside[0]}?" if inside else "")
     )
+
+
+def fitted_otherwise(graph: HeteroGraph, encoders: dict[str, Any] | None) -> bool:
+    """Whether the graph's feature columns or classes came from other encoders than these."""
+    own = graph.encoders
+    return bool(encoders and own and {**own, "version": 0} != {**encoders, "version": 0})

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from hetkern.data import load, synthetic
+from hetkern.data.formats import fitted_otherwise
 from hetkern.graph.hetero import HeteroGraph
 from hetkern.prediction.applied import Applied, Report
 from hetkern.prediction.han import AppliedHAN
@@ -37,6 +38,6 @@ def apply(run: Run, data: DataLike, device: str | None, mmap: bool = False, repo
     data = run.data if data is None else data
     if not isinstance(data, HeteroGraph):
         data = synthetic.academic() if data is None else load(data, encoders, mmap)
-    if encoders and data.encoders and data.encoders != encoders:
+    if fitted_otherwise(data, encoders):
         raise ValueError("the graph's features were fitted to other data; read it with encoders=run.nodes.encoders")
     return _MODELS[run.model](run, data.to("cpu"), chosen, report)

@@ -21,7 +21,7 @@ from hetkern.data.tables.table import Table
 from hetkern.graph.hetero import HeteroGraph, Relation
 from hetkern.graph.indexing import spans
 
-ENCODERS_VERSION = 1
+ENCODERS_VERSION = 2
 # The nodes that one end of a relation names: the row of each (None if there is one a row), and the node.
 End = tuple[np.ndarray | None, np.ndarray]
 
@@ -34,8 +34,8 @@ def read_toml(path: Path, encoders: dict[str, Any] | None) -> HeteroGraph:
 
 def build(description: Description, folder: Path, encoders: dict[str, Any] | None) -> HeteroGraph:
     """The graph, with file names taken from `folder`. With `encoders` nothing is fitted, and labels may be absent."""
-    if encoders and encoders.get("version") != ENCODERS_VERSION:
-        raise ValueError(f"the encoders have version {encoders.get('version')}; this hetkern reads {ENCODERS_VERSION}")
+    if encoders and (version := encoders.get("version")) not in range(1, ENCODERS_VERSION + 1):
+        raise ValueError(f"the encoders have version {version}; this hetkern reads up to {ENCODERS_VERSION}")
     builder = _Builder(description, folder, encoders or None)
     counts = {kind: len(builder.ids[kind]) for kind in description.nodes}
     names = {kind: cells.as_numpy(builder.ids[kind]) for kind in counts}
@@ -69,6 +69,7 @@ class _Builder:
 
     def __init__(self, description: Description, folder: Path, encoders: dict[str, Any] | None) -> None:
         self.description, self.folder, self.encoders = description, folder, encoders
+        self.literal = encoders is not None and encoders["version"] == 1  # as those were fitted
         self.tables: dict[str, Table] = {}
         self.ids: dict[str, pa.Array] = {}
         for kind, nodes in description.nodes.items():
@@ -144,7 +145,7 @@ class _Builder:
         linked = [name for edges in self._own_edges(kind) for name in edges.source + edges.destination]
         required = [*nodes.id, *nodes.numbers, *nodes.categories, *nodes.text, *linked, *required]
         by_number = not nodes.id and self._is_named_in_a_column(kind)
-        table = Table(nodes, self.folder, f"the table of {kind}", required, optional, by_number)
+        table = Table(nodes, self.folder, f"the table of {kind}", required, optional, self.literal, by_number)
         if not self.encoders:
             table.expand(list(nodes.separators))
         return table
@@ -153,7 +154,7 @@ class _Builder:
         if edges.own_end is not None:
             return self.tables[edges.key[::2][edges.own_end]]
         required = [*edges.source, *edges.destination, *edges.separators]
-        return Table(edges, self.folder, f"the table of {edges.relation}", required, [])
+        return Table(edges, self.folder, f"the table of {edges.relation}", required, [], self.literal)
 
     def _label_table(self) -> Table | None:
         labels = self.description.labels
@@ -162,7 +163,7 @@ class _Builder:
         if self.encoders and isinstance(labels.table, str | Path) and not (self.folder / labels.table).exists():
             return None
         required, optional = self._label_columns(labels)
-        table = Table(labels, self.folder, "the table of labels", [labels.id, *required], optional)
+        table = Table(labels, self.folder, "the table of labels", [labels.id, *required], optional, self.literal)
         table.single_values(table.expand([labels.id])[0])
         return table
 

@@ -27,8 +27,10 @@ def flattened(rows: np.ndarray | None, lists: pa.ChunkedArray) -> tuple[np.ndarr
     return (np.arange(len(lists)) if rows is None else rows).repeat(lengths), pc.list_flatten(lists)
 
 
-def split(column: pa.ChunkedArray, separator: str) -> pa.ChunkedArray:
-    """Each cell as a list of texts. A list in brackets loses them, and the quotes of its items."""
+def split(column: pa.ChunkedArray, separator: str, literal: bool) -> pa.ChunkedArray:
+    """Each cell as a list of texts. Unless `literal`, a list in brackets loses them, and its items their quotes."""
+    if literal:
+        return pc.split_pattern(as_text(column), separator)
     texts = pc.utf8_trim_whitespace(as_text(column))
     if pc.any(bracketed := pc.starts_with(texts, "[")).as_py():
         if pc.any(pc.match_substring_regex(texts, _LISTED_TEXTS)).as_py():

@@ -23,7 +23,7 @@ def read_numbers(table: Table, names: list[str], allow_gaps: bool) -> list[np.nd
             values = _parsed(table, name, rows, texts.pop(name), decimal)
         else:
             values = cells.as_numpy(column.cast(pa.float64(), safe=False))
-        if marks := _missing_numbers(table, decimal):
+        if (marks := _missing_numbers(table, decimal)) and (not table.literal or pa.types.is_integer(column.type)):
             values = np.where(np.isin(values, marks), np.nan, values)
         for at in np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)[:1]:
             raise table.error(_row(rows, at), name, f"{column[at].as_py()!r} is too large for a float32 feature")

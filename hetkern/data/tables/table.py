@@ -18,7 +18,10 @@ from hetkern.data.tables.headers import chosen, fold, matches, no_column
 
 
 class Table:
-    """The wanted columns of a source. `title` names a data frame in messages; a file goes by its path."""
+    """The wanted columns of a source. `title` names a data frame in messages; a file goes by its path.
+
+    If `literal`, a list's brackets and quotes are part of its items, and `missing` covers only the spellings it lists.
+    """
 
     def __init__(
         self,
@@ -27,9 +30,10 @@ class Table:
         title: str,
         required: list[str],
         optional: list[str],
+        literal: bool,
         by_number: bool = False,
     ) -> None:
-        self.source, self.unit, self.delimiter = source, "row", ""
+        self.source, self.literal, self.unit, self.delimiter = source, literal, "row", ""
         path = folder / source.table if isinstance(source.table, str | os.PathLike) else None
         self.name = str(path or title)
         wanted = required + optional
@@ -93,7 +97,7 @@ class Table:
             if lists.is_list(column):
                 rows, column = lists.flattened(rows, column)
             elif (separator := self.separator(name)) is not None:
-                rows, column = lists.flattened(rows, lists.split(column, separator))
+                rows, column = lists.flattened(rows, lists.split(column, separator, self.literal))
             if words:
                 values = cells.distinct(column, rows, self.source.missing or [])
                 texts = pa.chunked_array([values.texts.take(values.codes)])

@@ -1,0 +1,47 @@
+"""Encoders that a release stored go on giving the graph that they gave then."""
+
+import pytest
+
+import hetkern
+from hetkern.data import from_tables
+
+TABLE = {"tag": ["['a', 'b']", "['b']"], "size": ["1", "-999.0"], "count": [4, -999]}
+VERSION_1 = {
+    "version": 1,
+    "features": {
+        "film": [
+            {"role": "numbers", "column": "size", "mean": [-499.0], "spread": None},
+            {"role": "numbers", "column": "count", "mean": [4.0], "spread": None},
+            {"role": "categories", "column": "tag", "values": ["'b']", "['a'", "['b']"]},
+        ]
+    },
+    "labels": None,
+}
+
+
+def read(encoders=None):
+    written = {"table": TABLE, "separators": {"tag": ","}, "missing": [-999]}
+    film = written | {"numbers": ["size", "count"], "categories": "tag", "fill": "mean", "scale": False}
+    return from_tables(
+        nodes={"film": film}, edges=[{"relation": "film/has/tag", "destination": "tag"}], encoders=encoders
+    )
+
+
+def test_version_1_takes_brackets_and_missing_numbers_literally():
+    graph = read(VERSION_1)
+    assert graph.x["film"].tolist() == [[1, 4, 1, 1, 0], [-999, 4, 0, 0, 1]]
+    assert graph.ids["tag"].tolist() == ["['a'", "'b']", "['b']"]
+    assert read(read().encoders).ids["tag"].tolist() == ["a", "b"]
+
+
+def test_equal_encoders_of_another_version_fit_a_saved_graph(tmp_path):
+    graph = read()
+    graph.save(tmp_path / "graph.npz")
+    assert hetkern.load(tmp_path / "graph.npz", graph.encoders | {"version": 1}).x["film"].equal(graph.x["film"])
+    with pytest.raises(ValueError, match="fitted to other data"):
+        hetkern.load(tmp_path / "graph.npz", VERSION_1)
+
+
+def test_a_later_version_is_refused():
+    with pytest.raises(ValueError, match="version 3; this hetkern reads up to 2"):
+        read(VERSION_1 | {"version": 3})
