@@ -1,5 +1,6 @@
 """The processes of one job, as torchrun starts them."""
 
+import importlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -77,6 +78,9 @@ def join(device: str | None = None) -> Iterator[World]:
     # NCCL refuses ranks that share a GPU.
     local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     own_gpu = chosen.type == "cuda" and local_ranks <= (torch.cuda.device_count() if device in (None, "cuda") else 1)
+    # Torch imports this on its own, and its default arguments would then hold the group. Gloo's threads would
+    # outlive the job, and at times abort the process as it exits.
+    importlib.import_module("torch.distributed.nn")
     dist.init_process_group("cpu:gloo,cuda:nccl" if own_gpu else "gloo")
     try:
         yield World(chosen, dist.get_rank(), dist.get_world_size())

@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+import weakref
 
 import torch
 
@@ -22,6 +23,7 @@ def results(world):
 
 if __name__ == "__main__":
     with join(sys.argv[1]) as world:
-        found = results(world)
+        found, group = results(world), weakref.ref(torch.distributed.group.WORLD)
         if world.rank == 0:
             torch.save(found, sys.argv[2])
+    assert group() is None, "the group's threads may abort the process as it exits"
