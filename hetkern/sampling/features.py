@@ -1,5 +1,6 @@
 """Fetches the feature rows of a batch from where they lie: the device, host memory or a memory-mapped file."""
 
+import functools
 from collections.abc import Callable
 from concurrent.futures import Executor
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from hetkern.graph.fields import quiet_sparse
 from hetkern.graph.indexing import offsets, spans
+from hetkern.graph.memory import host_capacity
 
 Rows = Callable[[], Tensor]
 
@@ -47,12 +49,17 @@ class Fetcher:
     def _worth_reading_ahead(self, x: Tensor) -> bool:
         if x.requires_grad or not x.is_cpu:  # a learnt table must be read after the step that updates it
             return False
-        # Where the CPU also runs the model, a thread gains only by waiting for a disk. Torch's own memory is no file,
-        # and only dense features are ever mapped.
-        return self.device.type != "cpu" or not (x.is_sparse_csr or x.untyped_storage().resizable())
+        # Where the CPU also runs the model, a thread gains only by waiting for a disk.
+        return self.device.type != "cpu" or (x.values() if x.is_sparse_csr else x).nbytes > _cacheable_bytes()
 
     def _delivered(self, rows: Tensor) -> Tensor:
         return rows.to(self.device, non_blocking=self.device.type == "cuda").float()
+
+
+@functools.cache
+def _cacheable_bytes() -> int:
+    """A mapped file of up to this size can be expected to stay in memory once it is read."""
+    return host_capacity() // 4
 
 
 def _rows(x: Tensor, ids: Tensor, out: Tensor | None = None) -> Tensor:

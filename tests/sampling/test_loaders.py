@@ -142,7 +142,7 @@ def test_features_arrive_from_wherever_they_lie(form, device, make, tmp_path):
 
 
 @every_loader
-def test_mapped_features_are_read_ahead_in_another_thread(make, monkeypatch, tmp_path):
+def test_large_features_are_read_ahead_in_another_thread(make, monkeypatch, tmp_path):
     readers, read, ahead = [], features._rows, threading.Event()
 
     def watched(*arguments):
@@ -152,6 +152,7 @@ def test_mapped_features_are_read_ahead_in_another_thread(make, monkeypatch, tmp
         return read(*arguments)
 
     monkeypatch.setattr(features, "_rows", watched)
+    monkeypatch.setattr(features, "_cacheable_bytes", lambda: 0)
     batches = iter(make(x={"paper": mapped(GRAPH.x["paper"], tmp_path)}))
     next(batches)
     assert ahead.wait(30) and threading.current_thread() not in readers
@@ -160,7 +161,8 @@ def test_mapped_features_are_read_ahead_in_another_thread(make, monkeypatch, tmp
 
 
 @every_device
-def test_inference_mode_and_learnt_features(device, tmp_path):
+def test_inference_mode_and_learnt_features(device, tmp_path, monkeypatch):
+    monkeypatch.setattr(features, "_cacheable_bytes", lambda: 0)
     x = {kind: mapped(rows, tmp_path) for kind, rows in GRAPH.x.items()}
     with torch.inference_mode():
         assert list(map(values, han(x=x, on=device))) == list(map(values, han()))
