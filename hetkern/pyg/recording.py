@@ -1,9 +1,11 @@
 """A few kernels as a CUDA graph, captured in the middle of a program that knows nothing of it."""
 
 import functools
+import sys
 import threading
 import weakref
 from collections.abc import Callable
+from concurrent.futures.thread import _worker
 from typing import Any
 
 import torch
@@ -62,11 +64,12 @@ class Recording:
 
 
 def may_record() -> bool:
-    """Whether no thread but daemons runs beside the main one.
+    """Whether each thread but the main one is a daemon, or an idle worker such as `torch.compile` leaves behind.
 
     During a capture, another thread fails if it draws random numbers on that GPU or waits for all of it.
     """
-    return all(thread.daemon or thread is threading.main_thread() for thread in threading.enumerate())
+    idle = {ident for ident, frame in sys._current_frames().items() if frame.f_code is _worker.__code__}
+    return all(x.daemon or x.ident in idle or x is threading.main_thread() for x in threading.enumerate())
 
 
 def _let_go(graph: torch.cuda.CUDAGraph) -> None:

@@ -197,11 +197,9 @@ def test_threads_that_train_side_by_side_capture_nothing(inputs, pool):
         for _ in range(replay._PLAIN_CALLS + 1):
             ours(*inputs)["a"].sum().backward()
 
-    models, before = [accelerated(layer(dropout=0.5)) for _ in range(3)], set(replay._live)
+    models, before = [accelerated(layer(dropout=0.5)) for _ in range(2)], set(replay._live)
     with pool(2) as threads:
-        list(threads.map(train, models[:2]))
-        if pool is ThreadPoolExecutor:
-            train(models[2])
+        list(threads.map(train, models))
     assert not set(replay._live) - before
 
 
