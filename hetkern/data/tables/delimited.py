@@ -5,7 +5,7 @@ import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -44,7 +44,8 @@ def read_delimited(
             if not blocks or (by_number and any(block.lines is not None for block in blocks)):
                 blocks = [_parse_any(_below(header, file), header, wanted, by_number)]
         except UnicodeDecodeError as error:
-            raise _undecodable(file.buffer, error) from None
+            problem = f'the text is not {error.encoding}; save it as UTF-8, or set encoding = "cp1252" or "utf-16"'
+            raise ValueError(f"line {_first_undecodable_line(file)}: {problem}") from None
     if header.above:
         notice("%s: the header is on line %d; what stands above it is not read", path, header.above + 1)
     if repeats := sum(block.repeats for block in blocks):
@@ -61,13 +62,14 @@ def read_delimited(
     return header, columns, np.concatenate([part + start for part, start in zip(lines, starts, strict=False)])
 
 
-def _undecodable(file: BinaryIO, error: UnicodeDecodeError) -> ValueError:
-    place = file.tell() - len(error.object) + error.start
-    file.seek(0)
-    line = file.read(place).count(b"\n") + 1
-    return ValueError(
-        f'line {line}: the text is not {error.encoding}; save it as UTF-8, or set encoding = "cp1252" or "utf-16"'
-    )
+def _first_undecodable_line(file: TextIO) -> int:
+    """Decodes the file in one piece, since a stream's error tells only the place within its last chunk."""
+    file.buffer.seek(0)
+    try:
+        file.buffer.read().decode(file.encoding)
+    except UnicodeDecodeError as error:
+        return error.object.count(b"\n", 0, error.start) + 1
+    return 1
 
 
 def _below(header: Header, file: TextIO) -> TextIO:
