@@ -73,7 +73,7 @@ void classifier_loss_fwd(Tensor z, Tensor weight, Tensor bias, Tensor labels, Te
 void classifier_loss_bwd(Tensor z, Tensor weight, Tensor bias, Tensor labels, Tensor labelled, double scale, Tensor d_z,
                          Tensor d_weight, Tensor d_bias) {
   const Linear layer(weight, bias), back = Linear::back(weight);
-  const Parts parts(labelled.numel());
+  const Parts parts = LinearGradients::parts_for(labelled.numel(), weight);
   const int64_t* label = data<int64_t>(labels);
   const Matrix results = Matrix::of(d_z);
   LinearGradients gradients(parts, weight);

@@ -19,8 +19,9 @@ struct Parts {
   // Fewer rows are not worth a thread, and more would let the rounding errors of a float32 sum grow.
   static constexpr int64_t kFewestRows = 2 * kTileRows, kMostRows = 8192;
 
-  explicit Parts(int64_t rows) {
-    const int64_t threads = std::clamp<int64_t>(rows / kFewestRows, 1, torch::stable::get_num_threads());
+  explicit Parts(int64_t rows, int64_t most_threads = INT64_MAX) {
+    const int64_t worthwhile = std::min(rows / kFewestRows, most_threads);
+    const int64_t threads = std::clamp<int64_t>(worthwhile, 1, torch::stable::get_num_threads());
     count = threads * (rows / (threads * kMostRows) + 1);
   }
 

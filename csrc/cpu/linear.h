@@ -39,6 +39,13 @@ class LinearGradients {
         d_weight_(parts, outputs_, inputs_),
         d_bias_(parts, 1, outputs_) {}
 
+  // Each part has sums as large as the weight. So that many threads do not multiply a large one, all of them together
+  // get as much memory as the layer's inputs and outputs, and 64 MiB more.
+  static Parts parts_for(int64_t rows, const Tensor& weight) {
+    const int64_t floats = rows * (weight.size(0) + weight.size(1)) + (1 << 24);
+    return Parts(rows, floats / std::max<int64_t>(weight.numel(), 1));
+  }
+
   // The rows of x must be padded.
   void add(int64_t part, Matrix d_y, Matrix x, int64_t rows) {
     multiply(d_weight_.of(part), strided(d_y).transposed(), x, outputs_, padded(inputs_), rows);

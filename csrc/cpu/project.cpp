@@ -58,7 +58,7 @@ void project_bwd(Tensor x, Tensor weight, Tensor grad, OptionalTensor seed, doub
   const Mask mask(seed, scale, threshold, nth);
   const int64_t nodes = x.size(0), width = x.size(1);
   const Matrix features = Matrix::of(x), grads = Matrix::of(grad), results{data<float>(d_x), width};
-  const Parts parts(nodes);
+  const Parts parts = LinearGradients::parts_for(nodes, weight);
   const auto back = d_x ? std::optional(Linear::back(weight)) : std::nullopt;
   LinearGradients gradients(parts, weight);
   if (d_x && nth == 0) fill_with_zeros(*d_x);

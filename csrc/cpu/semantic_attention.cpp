@@ -31,9 +31,9 @@ HETKERN_INLINE Vector tanh_of(Vector x) {
 }
 
 struct Messages {
-  Messages(const Numbers& groups, const Tensor& messages, const OptionalTensor& bias, int64_t activation)
+  Messages(const Numbers& groups, const Tensor& messages, const OptionalTensor& bias, int64_t activation, Parts parts)
       : groups(groups),
-        parts(messages.size(0)),
+        parts(parts),
         width(messages.size(1)),
         activation(activation),
         rows(Matrix::of(messages)),
@@ -121,7 +121,7 @@ void weigh(const Messages& messages, const Tensors& scorer, const Tensors& kept,
 // With a scorer, writes `beta` and `kept`, which is `hidden` and `means`. Without one, reads `beta`.
 void semantic_attention_fwd(Numbers groups, Tensor rows, OptionalTensor bias, int64_t activation, Tensors scorer,
                             Tensors kept, Tensor beta, Tensor out) {
-  const Messages messages(groups, rows, bias, activation);
+  const Messages messages(groups, rows, bias, activation, Parts(rows.size(0)));
   const Matrix results = Matrix::of(out);
   float* weights = data<float>(beta);
   if (!scorer.empty()) weigh(messages, scorer, kept, weights);
@@ -196,16 +196,17 @@ class ScorerGradients {
 void semantic_attention_bwd(Numbers groups, Tensor rows, OptionalTensor bias, int64_t activation, Tensors scorer,
                             Tensors kept, Tensor beta, Tensor grad, OptionalTensor d_beta, Tensor d_rows,
                             OptionalTensor d_bias, Tensors d_scorer) {
-  const Messages messages(groups, rows, bias, activation);
+  const Parts parts = scorer.empty() ? Parts(rows.size(0)) : LinearGradients::parts_for(rows.size(0), scorer[0]);
+  const Messages messages(groups, rows, bias, activation, parts);
   const int64_t width = messages.width, units = scorer.empty() ? 0 : scorer[2].numel();
   const Matrix grads = Matrix::of(grad), results = Matrix::of(d_rows);
   const float* weights = data<float>(beta);
   if (d_beta) add_beta_gradient(messages, grads, *d_beta);
   std::optional<ScorerGradients> through_scores;
   if (!scorer.empty()) through_scores.emplace(messages, scorer, kept, weights, data<float>(d_beta));
-  PartialSums sums(messages.parts, d_bias ? beta.numel() : 0, width);
+  PartialSums sums(parts, d_bias ? beta.numel() : 0, width);
   prefer_huge_pages(d_rows);
-  messages.parts.run([&](int64_t part) {
+  parts.run([&](int64_t part) {
     const Buffer d_z(kTileRows, width), d_hidden(kTileRows, units);
     each_tile(messages, part, [&](const Tile& tile) {
       if (through_scores) through_scores->add(tile, d_z, d_hidden);
