@@ -140,9 +140,11 @@ def _from_parquet(path: Path, wanted: list[str]) -> pa.Table:
         check_bytes("its columns", size + 8 * about.num_rows)
         rows = parquet.read(names)
     columns = {header.index(name): column for name, column in zip(rows.column_names, rows.columns, strict=True)}
-    # pandas keeps an index of evenly spaced integers, such as the ids 1 to n, in the metadata alone.
+    # pandas keeps an index of evenly spaced integers, such as the ids 1 to n, in the metadata alone. It is
+    # read only where it is named: a pattern would make a feature of the row numbers.
+    absent = [name for name in wanted if "*" not in name and not matches(name, header)]
     for index in (rows.schema.pandas_metadata or {}).get("index_columns", []):
-        if isinstance(index, dict) and index["name"] is not None and not matches(str(index["name"]), header):
+        if isinstance(index, dict) and index["name"] is not None and chosen([str(index["name"])], absent):
             ids = range(index["start"], index["stop"], index["step"])
             if len(ids) == about.num_rows:
                 columns[len(header)] = pa.array(np.arange(ids.start, ids.stop, ids.step))

@@ -149,6 +149,13 @@ def test_a_parquet_files_index_of_consecutive_ids(tmp_path):
     assert with_edges(tmp_path / "t.parquet").ids["a"].tolist() == ["5", "6", "7"]
 
 
+def test_a_pattern_makes_no_feature_of_a_parquet_files_row_numbers(tmp_path):
+    frame = pd.DataFrame({"n_1": [1.0, 5.0, 2.0], "tag": list("ttu")}).rename_axis("n_row")
+    frame.to_parquet(tmp_path / "t.parquet")
+    graph = from_tables(nodes={"film": {"table": tmp_path / "t.parquet", "numbers": "n_*"}}, edges=[TAGS])
+    assert graph.x["film"].shape == (3, 1)
+
+
 @pytest.mark.parametrize(("table", "message"), [("t.csv.zip", "unpack it first"), (FRAME["id"], "got Series")])
 def test_what_is_no_table_is_named(table, message):
     with pytest.raises(ValueError, match=message):
