@@ -129,6 +129,21 @@ def test_a_layer_waits_for_the_gpu_once():
     assert sum("called a synchronizing" in str(warning.message) for warning in caught) == 1
 
 
+@needs_gpu
+@torch.no_grad()
+def test_a_capture_after_a_small_edge_index_moved_to_new_storage(conv, x):
+    ours, edges, graph = accelerated(conv), random_edges(9, 9, 30), torch.cuda.CUDAGraph()
+    ours(x, edges)
+    stale, edges.data = edges.data, edges.clone()
+    stale.zero_()
+    ours(x, edges)
+    with torch.cuda.graph(graph):
+        out = ours(x, edges)
+    x.normal_()
+    graph.replay()
+    torch.testing.assert_close(out, conv(x, edges))
+
+
 CAPTURE = """
 import torch, torch_geometric.nn as pyg, hetkern.pyg
 torch.set_grad_enabled(False)
