@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ class Table:
         by_number: bool = False,
     ) -> None:
         self.source, self.literal, self.unit, self.delimiter = source, literal, "row", ""
+        self.missing = (source.missing or []) if literal else _respelled(source.missing or [])
         path = folder / source.table if isinstance(source.table, str | os.PathLike) else None
         self.name = str(path or title)
         wanted = required + optional
@@ -99,7 +101,7 @@ class Table:
             elif (separator := self.separator(name)) is not None:
                 rows, column = lists.flattened(rows, lists.split(column, separator, self.literal))
             if words:
-                values = cells.distinct(column, rows, self.source.missing or [])
+                values = cells.distinct(column, rows, self.missing)
                 texts = pa.chunked_array([values.texts.take(values.codes)])
                 rows, column = lists.flattened(values.rows, pc.split_pattern_regex(texts, r"[^\pL\pN\pM]+"))
         return rows, column
@@ -108,7 +110,7 @@ class Table:
         rows, column = self.items(name, words)
         with reading(f"{self.name}: column {name!r}"):
             cells.check_exact(column)
-            return cells.distinct(column, rows, [] if words else self.source.missing or [])
+            return cells.distinct(column, rows, [] if words else self.missing)
 
     def single_values(self, name: str) -> Values:
         """A column that must hold one value in every row."""
@@ -118,6 +120,12 @@ class Table:
         if values.rows is not None:
             raise self.error(np.setdiff1d(np.arange(len(self)), values.rows)[0], name, "the id is missing")
         return values
+
+
+def _respelled(missing: list[str]) -> list[str]:
+    """Adds the other spellings of whole numbers. One gap in a column makes pandas write its -1 as -1.0."""
+    wholes = [match[1] for text in missing if (match := re.fullmatch(r"(-?\d+)([.,]0)?", text))]
+    return missing + [whole + fraction for whole in wholes for fraction in ("", ".0", ",0")]
 
 
 def _with_blanks(header: list[str], columns: dict[int, Any], count: int) -> pa.Table:

@@ -160,3 +160,12 @@ def test_a_pattern_makes_no_feature_of_a_parquet_files_row_numbers(tmp_path):
 def test_what_is_no_table_is_named(table, message):
     with pytest.raises(ValueError, match=message):
         with_edges(table)
+
+
+@pytest.mark.parametrize(("missing", "cell"), [(-1, "-1.0"), (-1, "-1,0"), ("-1.0", "-1")])
+def test_a_missing_integer_counts_where_pandas_gave_it_a_fraction(missing, cell):
+    table = dict.fromkeys(["genre", "tag", "size"], ("1.0", cell, "", "0.0"))
+    film = {"table": table, "categories": "size", "missing": [missing]}
+    graph = from_tables(nodes={"film": film}, edges=[TAGS], labels=LABELS)
+    assert graph.y["film"].tolist() == [1, -1, -1, 0] and graph.ids["tag"].tolist() == ["1.0", "0.0"]
+    assert not graph.x["film"][1].any()

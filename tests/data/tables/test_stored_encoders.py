@@ -45,3 +45,13 @@ def test_equal_encoders_of_another_version_fit_a_saved_graph(tmp_path):
 def test_a_later_version_is_refused():
     with pytest.raises(ValueError, match="version 3; this hetkern reads up to 2"):
         read(VERSION_1 | {"version": 3})
+
+
+def read_version_1(edges, nodes=None):
+    return from_tables(nodes=nodes, edges=[edges], encoders=VERSION_1 | {"features": {}})
+
+
+def test_version_1_keeps_a_node_that_respells_a_missing_one():
+    table = {"s": ["-1.0", "-1"], "d": [1, 2]}
+    graph = read_version_1({"relation": "a/r/b", "table": table, "source": "s", "destination": "d", "missing": [-1]})
+    assert graph.ids["a"].tolist() == ["-1.0"]
