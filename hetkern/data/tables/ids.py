@@ -106,7 +106,7 @@ def implied_ids(mentions: list[Mention], kind: str, ignore_case: bool | None) ->
     ids = texts.take(first)
     for at in first[cells.is_marker(ids)]:
         mention, code = mention_of(at)
-        if mention.table.source.missing is None:
+        if mention.table.source.missing != []:
             text = texts[at].as_py()
             notice("%s", mention.error(code, f"{text!r} is read as a {kind}; if it means none, list it in missing"))
     if rewritten := _rewritten_number(ids):

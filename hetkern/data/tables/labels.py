@@ -70,12 +70,13 @@ def _classes(table: Table, column: str, values: Values, labels: Labels) -> list[
         for name in [name for name in labels.classes if _key(name) not in used][:1]:
             notice("%s: column %r: no row has the class %r", table.name, column, name)
         return labels.classes
-    if table.source.missing is None:
+    if table.source.missing != []:
         keys = np.array([_key(text) for text in texts], object)
         # Beside classes that count from 0, -1 is the usual mark of no label. Beside 1 alone it is a class.
         doubtful = cells.is_marker(values.texts) | ((keys == "-1") & ("0" in keys))
         for code in np.flatnonzero(doubtful)[:1]:
-            problem = f"is {texts[code]!r} a class? Set missing = [] if so, or list it there if it means none"
+            keep = "List the classes" if table.source.missing else "Set missing = []"
+            problem = f"is {texts[code]!r} a class? {keep} if so, or list it in missing if it means none"
             raise table.error(values.first_row(code), column, problem)
     uses: Counter[str] = Counter()
     for text, count in zip(texts, np.bincount(values.codes).tolist(), strict=True):

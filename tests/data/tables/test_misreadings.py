@@ -169,3 +169,15 @@ def test_a_missing_integer_counts_where_pandas_gave_it_a_fraction(missing, cell)
     graph = from_tables(nodes={"film": film}, edges=[TAGS], labels=LABELS)
     assert graph.y["film"].tolist() == [1, -1, -1, 0] and graph.ids["tag"].tolist() == ["1.0", "0.0"]
     assert not graph.x["film"][1].any()
+
+
+@pytest.mark.parametrize("marker", ["#REF!", "N/A", "na"])
+def test_listing_one_marker_does_not_make_classes_of_the_others(caplog, marker):
+    def classes(missing, **labels):
+        film = {"table": {"genre": ["A", marker, "B"], "tag": ["t", "t", marker]}, "missing": missing}
+        return from_tables(nodes={"film": film}, edges=[TAGS], labels=LABELS | labels).classes["film"]
+
+    with pytest.raises(ValueError, match=f"row 2, column 'genre': is '{marker}' a class. List the classes"):
+        classes(["NA"])
+    assert marker in classes([]) and "is read as a tag" not in caplog.text
+    assert marker in classes(["NA"], classes=["A", "B", marker]) and "is read as a tag" in caplog.text
