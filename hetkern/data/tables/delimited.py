@@ -1,8 +1,10 @@
 """CSV and TSV files as columns of text. Every row keeps its line number."""
 
 import csv
+import functools
 import itertools
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -18,6 +20,8 @@ from hetkern.data.tables.description import Source
 from hetkern.data.tables.headers import Header, chosen, find_header
 
 BLOCK_BYTES = 1 << 20
+# What may stand around a name. Behind a byte-order mark, its quotes are not taken as such.
+_PADDING = ' \t\r\n\xa0\ufeff"'
 
 
 class Block(NamedTuple):
@@ -30,19 +34,21 @@ class Block(NamedTuple):
 
 
 def read_delimited(
-    path: Path, source: Source, required: list[str], optional: list[str], by_number: bool
+    path: Path, source: Source, required: list[str], optional: list[str], by_number: bool, literal: bool
 ) -> tuple[Header, dict[int, pa.ChunkedArray], np.ndarray | range]:
     """The header, the wanted columns by their place in it, and the line on which each row starts.
 
     Where other columns name the rows `by_number`, leaving out a row of blank cells could shift them, so one is refused.
+    If `literal`, it is left out all the same, and only an exact copy of the header counts as a repeat.
     """
+    by_number = by_number and not literal
     with open_text(path, source.encoding) as file:
         try:
             header = find_header(file, source, required or optional)
             wanted = chosen(header.names, required + optional)
-            blocks = _regular_blocks(_below(header, file), header, wanted)
+            blocks = _regular_blocks(_below(header, file), header, wanted, literal)
             if not blocks or (by_number and any(block.lines is not None for block in blocks)):
-                blocks = [_parse_any(_below(header, file), header, wanted, by_number)]
+                blocks = [_parse_any(_below(header, file), header, wanted, by_number, literal)]
         except UnicodeDecodeError as error:
             problem = f'the text is not {error.encoding}; save it as UTF-8, or set encoding = "cp1252" or "utf-16"'
             raise ValueError(f"line {_first_undecodable_line(file)}: {problem}") from None
@@ -79,7 +85,7 @@ def _below(header: Header, file: TextIO) -> TextIO:
     return file
 
 
-def _regular_blocks(body: TextIO, header: Header, wanted: list[int]) -> list[Block]:
+def _regular_blocks(body: TextIO, header: Header, wanted: list[int], literal: bool) -> list[Block]:
     """Parses runs of whole lines that fit the processor's cache. There are no blocks if a run is not regular."""
     runs, turn = enumerate(iter(lambda: body.read(BLOCK_BYTES) + body.readline(), "")), threading.Lock()
     blocks: dict[int, Block] = {}
@@ -92,7 +98,7 @@ def _regular_blocks(body: TextIO, header: Header, wanted: list[int]) -> list[Blo
                 nth, text = next(runs, (0, ""))
             if not text:
                 return
-            if (block := _parse_regular(text.encode(), header, wanted)) is None:
+            if (block := _parse_regular(text.encode(), header, wanted, literal)) is None:
                 irregular.set()
             else:
                 blocks[nth] = block
@@ -102,7 +108,7 @@ def _regular_blocks(body: TextIO, header: Header, wanted: list[int]) -> list[Blo
     return [] if irregular.is_set() else [blocks[nth] for nth in sorted(blocks)]
 
 
-def _parse_regular(data: bytes, header: Header, wanted: list[int]) -> Block | None:
+def _parse_regular(data: bytes, header: Header, wanted: list[int], literal: bool) -> Block | None:
     """Parses with Arrow if each line is one whole row. Arrow would let an open quote swallow rows unnoticed."""
     quoted = b'"' in data
     if quoted and (data.count(b'"') % 2 or f'{header.delimiter} "'.encode() in data):
@@ -112,7 +118,7 @@ def _parse_regular(data: bytes, header: Header, wanted: list[int]) -> Block | No
     rows = _arrow(data, header, list(range(len(header.names))), cells.TEXT)
     if rows is None or (quoted and len(rows) != data.count(b"\n") + (not data.endswith(b"\n"))):
         return None
-    return _block(rows, None, len(rows), header, wanted)
+    return _block(rows, None, len(rows), header, wanted, literal)
 
 
 def _may_be_integers(data: bytes, header: Header, wanted: list[int]) -> bool:
@@ -140,10 +146,13 @@ def _arrow(data: bytes, header: Header, columns: list[int], kind: pa.DataType) -
         return None
 
 
-def _block(rows: pa.Table, lines: np.ndarray | None, length: int, header: Header, wanted: list[int]) -> Block:
+def _block(
+    rows: pa.Table, lines: np.ndarray | None, length: int, header: Header, wanted: list[int], literal: bool
+) -> Block:
     """Leaves out blank rows, and those that repeat the header."""
-    blank = _rows_where(rows, [""] * rows.num_columns)
-    repeats = _rows_where(rows, header.names) if rows.num_columns > 1 else blank[:0]
+    blank = _rows_where(rows, [""] * rows.num_columns, pc.equal)
+    spells = pc.equal if literal else functools.partial(_spells, may_wrap=lines is not None)
+    repeats = _rows_where(rows, header.names, spells) if rows.num_columns > 1 else blank[:0]
     if len(blank) or len(repeats):
         keep = np.ones(len(rows), bool)
         keep[blank] = keep[repeats] = False
@@ -151,7 +160,7 @@ def _block(rows: pa.Table, lines: np.ndarray | None, length: int, header: Header
     return Block({i: rows.column(i) for i in wanted}, lines, len(repeats), length)
 
 
-def _parse_any(body: TextIO, header: Header, wanted: list[int], by_number: bool) -> Block:
+def _parse_any(body: TextIO, header: Header, wanted: list[int], by_number: bool, literal: bool) -> Block:
     """Parses cells that span lines, and says where a file is malformed."""
     reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=True, strict=True)
     width = len(header.names)
@@ -176,7 +185,8 @@ def _parse_any(body: TextIO, header: Header, wanted: list[int], by_number: bool)
     if len(set(lengths)) > 1 and max(lengths) > width:
         raise _ragged(lines[np.argmax(lengths)], max(lengths), header)
     columns = {str(i): pa.array(flat[i::width], cells.TEXT) for i in range(width)}
-    return _block(pa.table(columns), np.array(lines, np.int64) - header.lines - 1, reader.line_num, header, wanted)
+    starts = np.array(lines, np.int64) - header.lines - 1
+    return _block(pa.table(columns), starts, reader.line_num, header, wanted, literal)
 
 
 def _ragged(line: int, count: int, header: Header) -> ValueError:
@@ -184,12 +194,21 @@ def _ragged(line: int, count: int, header: Header) -> ValueError:
     return ValueError(f"line {line}: the row has {count} cell(s), but the header has {len(header.names)}{hint}")
 
 
-def _rows_where(rows: pa.Table, texts: list[str]) -> np.ndarray:
-    """The rows whose cells are these texts, where "" stands for any blank."""
+def _spells(column: pa.ChunkedArray, name: str, may_wrap: bool) -> pa.ChunkedArray:
+    """Which cells are this name, padded or in any letter case."""
+    if may_wrap:
+        column = pc.replace_substring_regex(column, r"\s*[\r\n]\s*", " ")
+    # Every row comes through here, and the kernels that work on bytes are three times as fast.
+    trim, lower = (pc.ascii_trim, pc.ascii_lower) if name.isascii() else (pc.utf8_trim, pc.utf8_lower)
+    return pc.equal(*(lower(trim(texts, _PADDING)) for texts in (column, pa.scalar(name, cells.TEXT))))
+
+
+def _rows_where(rows: pa.Table, texts: list[str], equal: Callable[..., pa.ChunkedArray]) -> np.ndarray:
+    """The rows whose cells `equal` these texts, where "" stands for any blank."""
     found = None
     for column, text in zip(rows.columns, texts, strict=True):
         left = column if found is None else column.take(found)
-        same = pc.equal(left, text) if text else pc.or_(pc.equal(left, ""), pc.utf8_is_space(left))
+        same = equal(left, text) if text else pc.or_(pc.equal(left, ""), pc.utf8_is_space(left))
         hits = np.flatnonzero(same.to_numpy()) if pc.any(same).as_py() else np.empty(0, np.int64)
         found = hits if found is None else found[hits]
         if not len(found):

@@ -21,7 +21,8 @@ from hetkern.data.tables.headers import chosen, fold, matches, no_column
 class Table:
     """The wanted columns of a source. `title` names a data frame in messages; a file goes by its path.
 
-    If `literal`, a list's brackets and quotes are part of its items, and `missing` covers only the spellings it lists.
+    If `literal`, it is read as for encoders of version 1: a list's brackets and quotes are part of its items, and
+    `missing` and a repeated header count only as they are spelled.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class Table:
             elif path.suffix.lower() in (".zip", ".bz2", ".xz", ".zst"):
                 raise ValueError("of packed files, only .gz is read; unpack it first")
             else:
-                header, columns, self.lines = read_delimited(path, source, required, optional, by_number)
+                header, columns, self.lines = read_delimited(path, source, required, optional, by_number, literal)
                 self.rows = _with_blanks(header.names, columns, len(self.lines))
                 self.unit, self.delimiter = "line", header.delimiter
             if not self.delimiter:

@@ -47,6 +47,10 @@ WAYS = {
     "cell over two lines": lambda t: t.replace("spy, a", "spy,\na"),
     "wrapped name": lambda t: t.replace("\n", ",\n").replace(",\n", ',"a long\r\nname"\n', 1),
     "header again": lambda t: t + t.partition("\n")[0],
+    "header again, marked": lambda t: t + "\ufeff" + t.partition("\n")[0],
+    "header again, marked and quoted": lambda t: t + "\ufeff" + resaved(t.partition("\n")[0], quoting=csv.QUOTE_ALL),
+    "header again, padded": lambda t: t + t.partition("\n")[0].replace(",", " , "),
+    "header again, in capitals": lambda t: t + t.partition("\n")[0].upper(),
 }
 
 
@@ -73,6 +77,11 @@ def test_text_that_cannot_be_decoded_is_placed_far_into_a_file(tmp_path):
 def test_a_wrapped_name_has_a_space_for_its_line_break(tmp_path):
     likes = LIKES.replace("user", '"user \nname"')
     assert plain(read(tmp_path, likes=likes, edge={"source": "user name"})) == plain(read(tmp_path))
+
+
+def test_a_wrapped_header_may_repeat(tmp_path):
+    likes = LIKES.replace("user", '"élu \nname"') + '"ÉLU\r\nNAME",film\n'
+    assert plain(read(tmp_path, likes=likes, edge={"source": "élu name"})) == plain(read(tmp_path))
 
 
 def test_no_header_and_gzip(tmp_path):

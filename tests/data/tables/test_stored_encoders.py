@@ -4,6 +4,7 @@ import pytest
 
 import hetkern
 from hetkern.data import from_tables
+from tests.data.support import write_files
 
 TABLE = {"tag": ["['a', 'b']", "['b']"], "size": ["1", "-999.0"], "count": [4, -999]}
 VERSION_1 = {
@@ -55,3 +56,10 @@ def test_version_1_keeps_a_node_that_respells_a_missing_one():
     table = {"s": ["-1.0", "-1"], "d": [1, 2]}
     graph = read_version_1({"relation": "a/r/b", "table": table, "source": "s", "destination": "d", "missing": [-1]})
     assert graph.ids["a"].tolist() == ["-1.0"]
+
+
+def test_version_1_skips_empty_lines_and_only_exact_copies_of_the_header(tmp_path):
+    write_files(tmp_path, {"a.csv": "n\n1\n\n2\n", "r.csv": "s,d\n0,x\ns,d\n", "joined.csv": "s,d\n0,x\nS,D\n"})
+    edges = {"relation": "a/r/b", "table": tmp_path / "r.csv", "source": "s", "destination": "d"}
+    assert read_version_1(edges, {"a": {"table": tmp_path / "a.csv"}}).num_nodes == {"a": 2, "b": 1}
+    assert read_version_1(edges | {"table": tmp_path / "joined.csv"}).ids["b"].tolist() == ["x", "D"]
