@@ -176,7 +176,7 @@ def _parse_any(body: TextIO, header: Header, wanted: list[int], by_number: bool,
                 flat += row if len(row) == width else (row + [""] * width)[:width]
                 lines.append(line)
                 lengths.append(len(row))
-            elif row:
+            elif row or width == 1:
                 blank = line
             line = header.lines + reader.line_num + 1
     except csv.Error as error:

@@ -93,9 +93,11 @@ def test_a_row_of_blanks_does_not_shift_the_nodes_that_go_by_row_number(tmp_path
         return from_tables(nodes={"film": {"table": tmp_path / "films.csv", "text": "tag"}}, edges=[edges])
 
     cites = {"relation": "film/cites/film", "table": {"s": [0], "d": [1]}, "source": "s", "destination": "d"}
-    with pytest.raises(ValueError, match="line 3: is this row of blanks a node"):
-        graph('tag\nspy\n""\ncar\n', cites)
-    assert graph('tag\nspy\n\ncar\n""\n', cites).num_nodes["film"] == 2
+    for text in 'tag\nspy\n""\ncar\n', "tag\nspy\n\ncar\n", "tag\n1\n\n2\n":
+        with pytest.raises(ValueError, match="line 3: is this row of blanks a node"):
+            graph(text, cites)
+    for text in 'tag\nspy\ncar\n\n""\n\n', "tag,n\nspy,1\n\ncar,2\n":
+        assert graph(text, cites).num_nodes["film"] == 2
     assert graph('tag\nspy\n""\ncar\n', TAGS).num_nodes["film"] == 2
 
 
