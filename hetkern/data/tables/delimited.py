@@ -74,7 +74,8 @@ def _first_undecodable_line(file: TextIO) -> int:
     try:
         file.buffer.read().decode(file.encoding)
     except UnicodeDecodeError as error:
-        return error.object.count(b"\n", 0, error.start) + 1
+        before = error.object[: error.start].decode(file.encoding, "replace")
+        return before.count("\n") + before.count("\r") - before.count("\r\n") + 1
     return 1
 
 

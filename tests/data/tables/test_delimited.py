@@ -74,6 +74,12 @@ def test_text_that_cannot_be_decoded_is_placed_far_into_a_file(tmp_path):
         read(tmp_path, likes=b"user,film\n" + b"1,007\n" * 300_000 + b"J\xfcrgen,7\n" + b"1,007\n" * 300_000)
 
 
+@pytest.mark.parametrize("end", [b"\r", b"\r\n"])
+def test_text_that_cannot_be_decoded_is_placed_with_any_line_ends(tmp_path, end):
+    with pytest.raises(ValueError, match="line 3: the text is not utf-8"):
+        read(tmp_path, likes=end.join([b"user,film", b"1,007", b"J\xfcrgen,7"]))
+
+
 def test_a_wrapped_name_has_a_space_for_its_line_break(tmp_path):
     likes = LIKES.replace("user", '"user \nname"')
     assert plain(read(tmp_path, likes=likes, edge={"source": "user name"})) == plain(read(tmp_path))
