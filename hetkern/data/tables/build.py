@@ -13,7 +13,7 @@ from hetkern.data.files import check_bytes, notice, open_text, reading
 from hetkern.data.tables import cells
 from hetkern.data.tables.description import Description, Edges, Labels, describe
 from hetkern.data.tables.features import feature_columns, read_features
-from hetkern.data.tables.headers import fold
+from hetkern.data.tables.headers import UNNAMED_INDEX, fold
 from hetkern.data.tables.ids import Mention, declared_ids, find, implied_ids
 from hetkern.data.tables.labels import Labelled, read_labels
 from hetkern.data.tables.numbering import gathered
@@ -140,6 +140,9 @@ class _Builder:
 
     def _node_table(self, kind: str) -> Table:
         nodes, labels = self.description.nodes[kind], self.description.labels
+        for encoder in self.encoders["features"].get(kind, []) if self.encoders else []:
+            if UNNAMED_INDEX.fullmatch(encoder["column"]):  # no pattern finds it, but one may have when it was fitted
+                getattr(nodes, encoder["role"]).append(encoder["column"])
         here = labels is not None and labels.type == kind and labels.table is None
         required, optional = self._label_columns(labels) if labels is not None and here else ([], [])
         linked = [name for edges in self._own_edges(kind) for name in edges.source + edges.destination]

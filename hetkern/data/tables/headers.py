@@ -13,6 +13,8 @@ from hetkern.data.tables.description import Source
 DELIMITERS = ",;\t|"
 # The header must be among this many lines.
 MAX_TITLE_LINES = 50
+# What pandas calls an unnamed index in a Parquet file. It holds old row numbers, which may give the label away.
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
 
 class Header(NamedTuple):
@@ -34,7 +36,8 @@ def matches(wanted: str, header: list[str]) -> list[int]:
     if wanted in header:
         return [i for i, name in enumerate(header) if name == wanted]
     pattern = re.compile(".*".join(map(re.escape, fold(wanted).split("*"))), re.S)
-    return [i for i, name in enumerate(header) if name and pattern.fullmatch(fold(name))]
+    found = (i for i, name in enumerate(header) if name and pattern.fullmatch(fold(name)))
+    return [i for i in found if not UNNAMED_INDEX.fullmatch(header[i])]
 
 
 def chosen(header: list[str], wanted: list[str]) -> list[int]:

@@ -1,5 +1,6 @@
 """Encoders that a release stored go on giving the graph that they gave then."""
 
+import pandas as pd
 import pytest
 
 import hetkern
@@ -63,3 +64,18 @@ def test_version_1_skips_empty_lines_and_only_exact_copies_of_the_header(tmp_pat
     edges = {"relation": "a/r/b", "table": tmp_path / "r.csv", "source": "s", "destination": "d"}
     assert read_version_1(edges, {"a": {"table": tmp_path / "a.csv"}}).num_nodes == {"a": 2, "b": 1}
     assert read_version_1(edges | {"table": tmp_path / "joined.csv"}).ids["b"].tolist() == ["x", "D"]
+
+
+def test_a_pattern_takes_an_unnamed_index_only_if_it_was_fitted(tmp_path):
+    pd.DataFrame({"n": [1, 2, 3]}, [7, 0, 4]).to_parquet(tmp_path / "t.parquet")
+
+    def features(*fitted):
+        columns = [{"role": "numbers", "column": name, "mean": [0.0], "spread": None} for name in fitted]
+        return from_tables(
+            nodes={"a": {"table": tmp_path / "t.parquet", "numbers": "*", "scale": False}},
+            edges=[{"relation": "a/r/b", "destination": "n"}],
+            encoders=VERSION_1 | {"features": {"a": columns}} if fitted else None,
+        ).x["a"]
+
+    assert features().tolist() == features("n").tolist() == [[1], [2], [3]]
+    assert features("n", "__index_level_0__").tolist() == [[1, 7], [2, 0], [3, 4]]
