@@ -1,6 +1,7 @@
 """One table, whether from a file or a data frame, that can say where each of its rows came from."""
 
 import copy
+import functools
 import os
 import re
 from pathlib import Path
@@ -40,21 +41,25 @@ class Table:
         path = folder / source.table if isinstance(source.table, str | os.PathLike) else None
         self.name = str(path or title)
         wanted = required + optional
+        lines: np.ndarray | range | None = None
         with reading(self.name):
             if path is None:
                 self.rows = _from_frame(source.table, wanted)
             elif path.suffix.lower() in (".parquet", ".pq"):
                 self.rows = _from_parquet(path, wanted)
+                # The other columns are read only to tell an empty row from one that lacks its id.
+                if getattr(source, "id", None) and _null_rows(self.rows).any():
+                    kept = np.flatnonzero(~_null_rows(_from_parquet(path, [*wanted, "*"])))
+                    self.rows, lines = self.rows.take(kept), kept + 1
             elif path.suffix.lower() in (".xlsx", ".xls", ".ods"):
                 raise ValueError("workbooks are not read; save the sheet as CSV")
             elif path.suffix.lower() in (".zip", ".bz2", ".xz", ".zst"):
                 raise ValueError("of packed files, only .gz is read; unpack it first")
             else:
-                header, columns, self.lines = read_delimited(path, source, required, optional, by_number, literal)
-                self.rows = _with_blanks(header.names, columns, len(self.lines))
+                header, columns, lines = read_delimited(path, source, required, optional, by_number, literal)
+                self.rows = _with_blanks(header.names, columns, len(lines))
                 self.unit, self.delimiter = "line", header.delimiter
-            if not self.delimiter:
-                self.lines = range(1, len(self.rows) + 1)
+        self.lines = range(1, len(self.rows) + 1) if lines is None else lines
         for name in required:
             self.expand([name])
 
@@ -133,6 +138,12 @@ def _with_blanks(header: list[str], columns: dict[int, Any], count: int) -> pa.T
     """Columns that are not wanted keep their names, for messages, and cost nothing."""
     blank = pa.nulls(count)
     return pa.table([columns.get(i, blank) for i in range(len(header))], names=[name.strip() for name in header])
+
+
+def _null_rows(rows: pa.Table) -> np.ndarray:
+    if not all(column.null_count for column in rows.columns):
+        return np.zeros(len(rows), bool)
+    return cells.as_numpy(functools.reduce(pc.and_, map(pc.is_null, rows.columns)))
 
 
 def _from_parquet(path: Path, wanted: list[str]) -> pa.Table:

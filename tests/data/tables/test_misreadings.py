@@ -183,3 +183,16 @@ def test_listing_one_marker_does_not_make_classes_of_the_others(caplog, marker):
         classes(["NA"])
     assert marker in classes([]) and "is read as a tag" not in caplog.text
     assert marker in classes(["NA"], classes=["A", "B", marker]) and "is read as a tag" in caplog.text
+
+
+def test_an_empty_row_of_a_parquet_file_is_no_node(tmp_path):
+    def graph(frame):
+        frame.to_parquet(tmp_path / "t.parquet")
+        return from_tables(nodes={"film": {"table": tmp_path / "t.parquet", "id": "id"}}, edges=[TAGS])
+
+    gapped = FRAME.astype({"tag": "category"}).assign(sizes=[[1]] * 4).reindex([0, 9, 1, 2, 3])
+    assert plain(graph(gapped)) == plain(graph(FRAME))
+    with pytest.raises(ValueError, match="row 4, column 'id': film 'b' is on row 3"):
+        graph(gapped.replace({"id": {"c": "b"}}))
+    with pytest.raises(ValueError, match="row 2, column 'id': the id is missing"):
+        graph(gapped.assign(genre="x"))
