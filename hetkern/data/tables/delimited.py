@@ -125,7 +125,7 @@ def _parse_regular(data: bytes, header: Header, wanted: list[int], literal: bool
 def _may_be_integers(data: bytes, header: Header, wanted: list[int]) -> bool:
     """Whether the wanted cells start as digits, and no cell has a leading zero, which an integer would lose."""
     first = data[: data.find(b"\n")].strip().split(header.delimiter.encode())
-    if not all(i < len(first) and first[i].isdigit() for i in wanted) or b"-" in data:
+    if not (wanted and all(i < len(first) and first[i].isdigit() for i in wanted)) or b"-" in data:
         return False
     codes = np.frombuffer(b"\n" + data, np.uint8)
     inside = (codes >= ord(".")) & (codes != ord(header.delimiter))
