@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hetkern.data.files import reading
 from hetkern.data.tables import cells
 from hetkern.data.tables.table import Table
 
@@ -16,11 +15,12 @@ def read_numbers(table: Table, names: list[str], allow_gaps: bool) -> list[np.nd
     """float64 [rows, width] for each column, with NaN in the gaps. Only a column of lists is wider than 1."""
     items = {name: table.items(name) for name in names}
     texts = {name: _cleaned(table, name, column) for name, (_, column) in items.items() if _is_written(column)}
-    decimal = table.source.decimal or _decimal_mark(table, texts, items)
+    printed = set(filter(table.holds_printed_lists, texts))
+    decimal = table.source.decimal or _decimal_mark(table, {n: t for n, t in texts.items() if n not in printed}, items)
     matrices = []
     for name, (rows, column) in items.items():
         if name in texts:
-            values = _parsed(table, name, rows, texts.pop(name), decimal)
+            values = _parsed(table, name, rows, texts.pop(name), "." if name in printed else decimal)
         else:
             values = cells.as_numpy(column.cast(pa.float64(), safe=False))
         if (marks := _missing_numbers(table, decimal)) and (not table.literal or pa.types.is_integer(column.type)):
@@ -52,7 +52,7 @@ def _missing_numbers(table: Table, decimal: str) -> list[float]:
 
 def _cleaned(table: Table, name: str, column: pa.ChunkedArray) -> pa.Array:
     """Text without outer spaces, and null where the cell says that there is no number."""
-    with reading(f"{table.name}: column {name!r}"):
+    with table.reading(name):
         texts = pc.utf8_trim_whitespace(cells.as_text(column)).combine_chunks()
     gaps = cells.is_marker(texts) | cells.as_numpy(pc.is_in(texts, pa.array(["", *(table.source.missing or [])])))
     return pc.if_else(gaps, pa.scalar(None, cells.TEXT), pc.replace_substring(texts, "\N{MINUS SIGN}", "-"))

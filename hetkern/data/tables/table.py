@@ -1,9 +1,11 @@
 """One table, whether from a file or a data frame, that can say where each of its rows came from."""
 
+import contextlib
 import copy
 import functools
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +89,17 @@ class Table:
     def error(self, row: int, column: str, problem: str) -> ValueError:
         return ValueError(f"{self.name}: {self.place(row)}, column {column!r}: {problem}")
 
+    @contextlib.contextmanager
+    def reading(self, column: str) -> Iterator[None]:
+        """Names the column in any error that its content causes, and the row if that is known."""
+        try:
+            with reading(f"{self.name}: column {column!r}"):
+                yield
+        except lists.UnreadableList as error:
+            row, text = error.args
+            problem = f"a list in brackets must hold only numbers and quoted texts, got {text[:80]!r}"
+            raise self.error(row, column, problem) from None
+
     def take(self, rows: np.ndarray) -> "Table":
         taken = copy.copy(self)
         taken.rows, taken.lines = self.rows.take(rows), np.asarray(self.lines)[rows]
@@ -98,10 +111,15 @@ class Table:
     def holds_lists(self, name: str) -> bool:
         return lists.is_list(self.rows[name]) or self.separator(name) is not None
 
+    def holds_printed_lists(self, name: str) -> bool:
+        """Whether a program printed lists into the cells. It writes a decimal point, whatever the table's mark."""
+        column, separator = self.rows[name], self.separator(name)
+        return not (self.literal or separator is None or lists.is_list(column)) and lists.any_printed(column, separator)
+
     def items(self, name: str, words: bool = False) -> tuple[np.ndarray | None, pa.ChunkedArray]:
         """The items of a column of lists, or its words, and the row of each. Any other column is returned whole."""
         rows, column = None, self.rows[name]
-        with reading(f"{self.name}: column {name!r}"):
+        with self.reading(name):
             if lists.is_list(column):
                 rows, column = lists.flattened(rows, column)
             elif (separator := self.separator(name)) is not None:
@@ -114,7 +132,7 @@ class Table:
 
     def values(self, name: str, words: bool = False) -> Values:
         rows, column = self.items(name, words)
-        with reading(f"{self.name}: column {name!r}"):
+        with self.reading(name):
             cells.check_exact(column)
             return cells.distinct(column, rows, [] if words else self.missing)
 

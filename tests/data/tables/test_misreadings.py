@@ -109,14 +109,49 @@ def test_lists_that_a_program_wrote_into_cells(tmp_path, write):
     assert plain(written) == plain(from_tables(nodes={"film": {"table": {"tag": tags}}}, edges=[TAGS]))
 
 
-def test_other_brackets_stay_or_are_refused():
-    def tags(*cells):
-        film = {"table": {"tag": cells}, "separators": {"tag": ","}}
-        return from_tables(nodes={"film": film}, edges=[TAGS]).ids["tag"].tolist()
+def tags(cells, separator=","):
+    film = {"table": {"tag": cells}, "separators": {"tag": separator}}
+    return from_tables(nodes={"film": film}, edges=[TAGS]).ids["tag"].tolist()
 
-    assert tags("[deleted]", "[1]", "[1],[2]") == ["[deleted]", "[1]", "[2]"]
-    with pytest.raises(ValueError, match=r"column 'tag': .*quoted texts, but not \"\['b', nan\]"):
-        tags("['a']", "['b', nan]")
+
+@pytest.mark.parametrize(
+    ("cells", "separator", "expected"),
+    [
+        (["[ 1 20\n  3]", "[3]", "4,1"], ",", "1 20 3 4"),
+        (["[1, 2]", "[2, None]", "[null, NaN]", ""], ",", "1 2"),
+        (["[1, 2]", "[3]"], "|", "1 2 3"),
+        (["[1, None]", "2|3"], "|", "1 2 3"),
+        (["('A', 'B')", "('C',)", "()", "{'D'}", "set()"], ",", "A B C D"),
+        (["(1, 2)", "(3,)", "set()"], ",", "1 2 3"),
+        (["[np.str_('x'), np.int64(7), np.float64(nan)]", "['None', nan]"], ",", "x 7 None"),
+        ([r'["a\/b", "caf\u00E9"]', r"""["it's\x41"]"""], ",", "a/b café it'sA"),
+        (["[deleted]", "[1]", "[1],[2]"], ",", "[deleted] [1] [2]"),
+        (["(none)", "[1 2]"], ",", "(none) 1 2"),
+        (["(500)Days,Up(2009)", "(5)"], ",", "(500)Days Up(2009) (5)"),
+        (["(1,2)|(3,4)", "(5,6)", "[a,b]"], "|", "(1,2) (3,4) (5,6) [a,b]"),
+    ],
+)
+def test_printed_lists_are_read_and_other_brackets_stay(cells, separator, expected):
+    assert tags(cells, separator) == expected.split()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["x", "[x, y]"], ["x", "{x,y}"], ["x", "[[1, 2], [3]]"], ["x", "[0 1 ... 8 9]"], ["['a']", "['b', 'cut sh"]],
+)
+def test_a_list_that_cannot_be_read_is_placed(cells):
+    with pytest.raises(ValueError, match=r"^the table of film: row 2, column 'tag': a list in brackets must hold"):
+        tags(cells)
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+@pytest.mark.parametrize("sizes", [np.array([[120, 200], [640, 480]]), [[1.125, 2.375], [1.625, 3.875]]])
+def test_the_numbers_of_a_printed_list_have_no_marks_between_thousands(tmp_path, sizes, decimal):
+    frame = pd.DataFrame({"price": [1.5, 2.5], "size": list(sizes), "tag": "t"})
+    frame.to_csv(tmp_path / "films.csv", sep=";", decimal=",")
+    film = {"table": tmp_path / "films.csv", "numbers": ["price", "size"], "separators": {"size": ","}}
+    graph = from_tables(nodes={"film": film | {"decimal": decimal, "scale": False}}, edges=[TAGS])
+    assert graph.x["film"].tolist() == [[1.5, *sizes[0]], [2.5, *sizes[1]]]
 
 
 @pytest.mark.parametrize("sizes", [[1.0, -999.0, 3.0], [1, -999, 3], ["1", "-999.0", "3"], ["1,0", "-999,00", "3"]])
