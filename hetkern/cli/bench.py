@@ -1,6 +1,7 @@
 """`hetkern bench`: the kernels' speed on a user's own graph and device."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -31,8 +32,9 @@ def bench(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace those two files.")] = False,
 ) -> None:
     """Time both kernels, forward plus backward, beside PyG where it is installed."""
-    # The profiler that measures memory would report a missing GPU as an error.
-    os.environ.setdefault("KINETO_LOG_LEVEL", "5")
+    # The profiler that measures memory would log each start and stop, and a missing GPU as an error.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    warnings.filterwarnings("ignore", ".*torch.jit.script.* is deprecated")  # PyG calls it as it is imported
     import pandas as pd
     import torch
 

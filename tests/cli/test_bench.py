@@ -1,4 +1,6 @@
 import functools
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -33,3 +35,9 @@ def test_peers_that_do_not_fit_are_left_out(bench, monkeypatch):
     monkeypatch.setattr("hetkern.benchmark.own_graph.available_bytes", lambda device: 0)
     assert "too large" in bench("--dtype", "bfloat16")[0]
     assert pd.read_csv("bench.csv").set_index("contender")["ms"].isna()["two SpMMs"]
+
+
+def test_the_libraries_print_nothing(bench, monkeypatch):
+    monkeypatch.delenv("KINETO_LOG_LEVEL", raising=False)
+    done = subprocess.run([sys.executable, "-m", "hetkern", *map(str, bench.args)], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
