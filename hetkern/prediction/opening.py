@@ -10,7 +10,8 @@ from hetkern.graph.hetero import HeteroGraph
 from hetkern.prediction.applied import Applied, Report
 from hetkern.prediction.han import AppliedHAN
 from hetkern.prediction.hetgnn import AppliedHetGNN
-from hetkern.training.run import Run, load_run
+from hetkern.training.folder import CHECKPOINT
+from hetkern.training.run import MANIFEST, Run, load_run
 from hetkern.training.world import choose_device
 
 RunLike = Run | str | PathLike[str]
@@ -19,7 +20,11 @@ _MODELS: dict[str, type[AppliedHAN | AppliedHetGNN]] = {"han": AppliedHAN, "hetg
 
 
 def open_run(run: RunLike) -> Run:
-    return run if isinstance(run, Run) else load_run(run)
+    if isinstance(run, Run):
+        return run
+    if (Path(run) / CHECKPOINT).exists() and not (Path(run) / MANIFEST).exists():
+        raise FileNotFoundError(f"the run in {run} has not finished; if it was stopped, train with --resume")
+    return load_run(run)
 
 
 def check_embedded(run: Run, kinds: Iterable[str]) -> None:

@@ -45,3 +45,8 @@ def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_one(trained, sho
     assert [file.read_text() for file in out.parent.iterdir()] == ["mine"]
     run_command(*arguments, "--out", out, "--overwrite")
     assert "P001" in out.read_text()
+
+
+def test_an_interrupted_run_is_to_be_resumed(tmp_path):
+    (tmp_path / "checkpoint.safetensors").touch()
+    assert "train with --resume" in run_command("predict", tmp_path, status=1)[1]
