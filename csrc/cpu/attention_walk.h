@@ -183,8 +183,7 @@ void walk(Pass& pass, WorkQueue& queue, Shape shape) {
 template <typename Pass, typename Pointers>
 void run_rows(int64_t num_rows, int64_t num_edges, const Rows& rows, const Scoring& scoring, const Scanned& scanned,
               const Pointers& tensors, Shape shape) {
-  // A grain of some 2,000 edges takes a few microseconds: worth a thread, and small enough to even them out.
-  WorkQueue queue(num_rows, 2048 / (num_edges / num_rows + 8) + 1);
+  WorkQueue queue(num_rows, rows_a_grain(num_rows, num_edges));
   queue.run([&] {
     Pass pass(rows, scoring, scanned, tensors, shape);
     if (scoring.salts || scoring.edge_ids)

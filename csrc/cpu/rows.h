@@ -26,6 +26,9 @@ struct Rows {
   }
 };
 
+// A grain of some 2,000 edges takes a few microseconds: worth a thread, and small enough to even them out.
+inline int64_t rows_a_grain(int64_t num_rows, int64_t num_edges) { return 2048 / (num_edges / num_rows + 8) + 1; }
+
 // Features are [nodes, heads, width]. Heads are taken in groups of 1, 2, 4 or 8, and the scores that are gathered for
 // each edge are padded to whole groups: the columns', and the edges' own.
 struct Shape {

@@ -9,8 +9,8 @@ from torch import Tensor
 from hetkern.backend import device_for
 from hetkern.graph.adjacency import Adjacency
 from hetkern.ops.attention import attention
-from hetkern.ops.attention_weights import attention_by_edge
 from hetkern.ops.bilstm_mean import bilstm_mean
+from hetkern.ops.plain.attention_weights import attention_by_edge
 from hetkern.ops.scoring import Scoring
 
 

@@ -166,9 +166,13 @@ class Layout:
         indptr = offsets(self.by_dst.degrees())
         return Layout(self.num_src, indptr, indices, distinct=self.distinct, given_salts=salts)
 
+    @property
+    def explicit(self) -> "Layout":
+        """`expanded()`, kept: for calls with per-edge terms or weights, which hold memory for each edge anyway."""
+        return self if self.bicliques is None else self._expansion
+
     @cached_property
-    def kept_expanded(self) -> "Layout":
-        """For calls with per-edge terms on bicliques, which hold memory for each edge anyway."""
+    def _expansion(self) -> "Layout":
         return self.expanded()
 
     def select(self, rows: Tensor) -> "Layout":

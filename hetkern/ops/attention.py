@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 from hetkern.graph.adjacency import Adjacency
 from hetkern.ops.attention_passes import backward_pass, differentiable_backward_pass, forward_pass, sum_dtype
 from hetkern.ops.attention_registered import attention_op
-from hetkern.ops.attention_weights import attention_weights, listed_edges_op
+from hetkern.ops.attention_weights import attention_weights
 from hetkern.ops.checks import check_probability, check_tensor
 from hetkern.ops.scoring import Scoring, Sums, draw_seed
 
@@ -80,8 +80,8 @@ def attention(  # type: ignore[misc]
     source_mask = None
     if dropout and dropout_by == "source":
         check_tensor("h", h, (adjacency.num_src, "heads", "width"), adjacency.device)
-        source_mask = torch.nn.functional.dropout(h.new_ones(*h.shape[:2], 1), dropout)
-        h, dropout = h * source_mask, 0.0
+        source_mask = torch.nn.functional.dropout(h.new_ones(h.shape[:2]), dropout)
+        h, dropout = h * source_mask[..., None], 0.0
     seed = draw_seed(adjacency.device) if dropout else None
     scoring = Scoring(negative_slope, dropout, seed, _by_head(edge_score), _by_head(edge_weight))
 
@@ -93,12 +93,7 @@ def attention(  # type: ignore[misc]
         out = forward_pass(adjacency.layout, h, s_src, s_dst, scoring, backend, train=False)[0]
     if not return_weights:
         return out
-
-    edge_index, mask = listed_edges_op(adjacency.handle, adjacency.num_edges, s_src.detach(), seed, scoring.threshold)
-    weights = attention_weights(edge_index, mask, s_src, s_dst, scoring)
-    if source_mask is not None:
-        weights = weights * source_mask[edge_index[0], :, 0]
-    return out, weights.to(sum_dtype(h))
+    return out, attention_weights(adjacency, s_src, s_dst, scoring, source_mask, backend).to(sum_dtype(h))
 
 
 class Attention(torch.autograd.Function):

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from hetkern.backend import choose, kernels
 from hetkern.graph.layout import Layout
-from hetkern.ops.attention_weights import attention_by_edge
 from hetkern.ops.checks import HALF, check_probability, check_tensor
+from hetkern.ops.plain.attention_weights import attention_by_edge
 from hetkern.ops.recompute import recomputed_gradients
 from hetkern.ops.scoring import SEED_WORDS, Gradients, Scoring, Sums
 
@@ -66,7 +66,7 @@ def _as_backends_take(
 ) -> tuple[Layout, Tensor, Tensor, Tensor, Scoring]:
     dtype = sum_dtype(h)
     if scoring.has_edge_terms:
-        layout = layout if layout.bicliques is None else layout.kept_expanded
+        layout = layout.explicit
         score, weight = (
             x if x is None else x.to(dtype).expand(-1, h.shape[1]).contiguous() for x in scoring.edge_terms
         )

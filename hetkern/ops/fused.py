@@ -1,4 +1,4 @@
-"""Autograd for the dense ops around attention.
+"""Autograd for the ops around attention.
 
 Each op X has a differentiable twin `X(*tensors, *settings)` in plain torch, and in Triton and for the CPU
 

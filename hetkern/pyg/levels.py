@@ -9,9 +9,9 @@ from torch import Tensor
 from hetkern.backend import kernels
 from hetkern.graph.layout import Layout
 from hetkern.ops.attention_passes import backward_pass, forward_pass
-from hetkern.ops.attention_weights import attention_by_edge
 from hetkern.ops.checks import check_tensor
 from hetkern.ops.paths import Group, Wiring
+from hetkern.ops.plain.attention_weights import attention_by_edge
 from hetkern.ops.plain.path_scores import path_scores
 from hetkern.ops.plain.semantic_attention import semantic_attention
 from hetkern.ops.scoring import Scoring, Sums

@@ -57,7 +57,7 @@ def _scan(
         row_scores.new_empty(entries, 2, *values.shape[1:]),
         row_scores.new_zeros(entries, 2, heads),
     ]
-    _native.biclique_scan(_tensors_of(rows), scanned, values, column_stats, row_scores, scoring.slope, backward)
+    _native.biclique_scan(tensors_of(rows), scanned, values, column_stats, row_scores, scoring.slope, backward)
     return scanned
 
 
@@ -73,10 +73,10 @@ def _run_rows(
     terms = [x if x is None else _in_groups(x) for x in scoring.edge_terms]
     by_edge = [scoring.seed, *scoring.per_place(layout, backward), *terms]
     visited = rows.num_edges if scanned[0] is None else rows.num_explicit
-    kernel(_tensors_of(rows), by_edge, scanned, tensors, *scoring.numbers, visited)
+    kernel(tensors_of(rows), by_edge, scanned, tensors, *scoring.numbers, visited)
 
 
-def _tensors_of(rows: Rows) -> list[Tensor | None]:
+def tensors_of(rows: Rows) -> list[Tensor | None]:
     return [rows.indptr, rows.indices, *(rows.shared or [None] * len(Shared._fields))]
 
 
