@@ -44,9 +44,10 @@ def attention_weights(
     scoring: Scoring,
     source_mask: Tensor | None,
 ) -> tuple[Tensor]:
-    listed = listed_edges_op(adjacency.handle, adjacency.num_edges, s_src.detach(), scoring.seed, scoring.threshold)
-    weights = _weights(*listed, s_src, s_dst, scoring._replace(edge_score=edge_score, edge_weight=edge_weight))
-    return (weights if source_mask is None else weights * source_mask[listed[0][0]],)
+    handle, count = adjacency.handle, adjacency.num_edges
+    edge_index, mask = listed_edges_op(handle, count, s_src.detach(), scoring.seed, scoring.threshold)
+    weights = _weights(edge_index, mask, s_src, s_dst, scoring._replace(edge_score=edge_score, edge_weight=edge_weight))
+    return (weights if source_mask is None else weights * source_mask[edge_index[0]],)
 
 
 def _weights(edge_index: Tensor, mask: Tensor, s_src: Tensor, s_dst: Tensor, scoring: Scoring) -> Tensor:
