@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+LINE_FLOATS = 16  # `kLineFloats` of csrc/cpu/matrix.h
+
 
 def floats(x: Tensor) -> Tensor:
     return x.float().contiguous()

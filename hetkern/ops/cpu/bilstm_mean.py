@@ -9,9 +9,9 @@ from torch.nn.functional import pad
 from hetkern.ops.cpu.project import project_bwd, project_fwd
 from hetkern.ops.lstm_weights import rows_and_slots, unpack_weights
 from hetkern.ops.neighbour_table import row_lengths
+from hetkern.ops.padding import LINE_FLOATS
 from hetkern.ops.scoring import Scoring
 
-_VECTOR = 16
 # Projecting a node ahead costs about as much as projecting it this many times inside the kernel.
 _USES_TO_PROJECT = 2
 _NO_DROPOUT = Scoring(0.0, 0.0, None, None, None)
@@ -53,7 +53,7 @@ def bilstm_mean_bwd(
     stacked = _stack(weights, hidden)
     problem, used, _ = _prepare(x, neighbours, stacked)
     units, teams = stacked.shape[2] // 4, min((torch.get_num_threads() + 1) // 2, len(grad) // 24 + 1)
-    parts = stacked.new_zeros(teams * 2, problem.weights.shape[1], 4 * units + _VECTOR)[..., : 4 * units]
+    parts = stacked.new_zeros(teams * 2, problem.weights.shape[1], 4 * units + LINE_FLOATS)[..., : 4 * units]
     d_table: Any = stacked.new_empty(problem.table.shape) if input_grad or used is not None else None
     torch_weights = _spread(problem.weights[:, :-1].mT)
     torch.ops.hetkern_cpu.bilstm_mean_bwd(*problem, _by_side(grad.float()), torch_weights, parts, d_table)
@@ -108,14 +108,14 @@ def _unstack(stacked: Tensor, hidden: int, width: int) -> Tensor:
 
 
 def _padded(values: Tensor) -> Tensor:
-    spare = -values.shape[-1] % _VECTOR
+    spare = -values.shape[-1] % LINE_FLOATS
     return pad(values.float(), (0, spare)) if spare else values.float()
 
 
 def _spread(weights: Tensor) -> Tensor:
     """A copy whose rows are an odd number of cache lines apart, so that a column does not crowd a few cache sets."""
     *outer, columns = weights.shape
-    return weights.new_empty(*outer, columns | _VECTOR)[..., :columns].copy_(weights)
+    return weights.new_empty(*outer, columns | LINE_FLOATS)[..., :columns].copy_(weights)
 
 
 def _by_side(values: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hetkern.ops.padding import floats
+from hetkern.ops.padding import LINE_FLOATS, floats
 from hetkern.ops.paths import Group
 
 _native = torch.ops.hetkern_cpu
@@ -26,7 +26,8 @@ def semantic_attention_fwd(
     flat, scorer, kept = [count for group in groups for count in group], [], []
     paths, dtype, messages = sum(flat[::2]), messages.dtype, floats(messages)
     if given is None and paths > len(groups):
-        scorer, units = [floats(weight), floats(hidden_bias), floats(query)], -(-query.shape[0] // 16) * 16
+        scorer = [floats(weight), floats(hidden_bias), floats(query)]
+        units = query.shape[0] + -query.shape[0] % LINE_FLOATS
         kept = [messages.new_empty(messages.shape[0], units), messages.new_empty(paths, units)]
         beta = messages.new_empty(paths)
     else:  # a type's only path has weight 1
