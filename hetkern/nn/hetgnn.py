@@ -127,7 +127,9 @@ class HetGNN(nn.Module):
             missing.append(table[:, 0] < 0)
         numbers = [torch.full((n,), self.types.index(kind), device=missing[0].device) for kind, n in counts.items()]
         results = self.attention(torch.stack(candidates), torch.stack(missing), torch.cat(numbers), return_weights)
-        by_type = [dict(zip(counts, x.split(list(counts.values())), strict=True)) for x in results if x is not None]
+        # Copies, which the caller may edit in place: the backward pass reads attention's own result.
+        parts = [[own.clone() for own in x.split(list(counts.values()))] for x in results if x is not None]
+        by_type = [dict(zip(counts, own, strict=True)) for own in parts]
         return tuple(by_type) if return_weights else by_type[0]
 
     def extra_repr(self) -> str:

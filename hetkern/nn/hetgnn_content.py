@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from hetkern.ops.bilstm_mean import bilstm_mean
+from hetkern.ops.checks import HALF
 
 
 def pooling_lstm(dim: int) -> nn.LSTM:
@@ -40,6 +41,17 @@ class ContentEncoder(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, items: Sequence[Tensor]) -> Tensor:
-        projected = [project(item) for project, item in zip(self.projections, items, strict=True)]
-        sequences = torch.stack([x.to_dense() if x.layout != torch.strided else x for x in projected], 1)
+        sequences = torch.stack([_projected(*pair) for pair in zip(self.projections, items, strict=True)], 1)
         return bilstm_mean(self.lstm, self.dropout(sequences), backend=self.backend)
+
+
+def _projected(project: nn.Module, item: Tensor) -> Tensor:
+    if item.layout == torch.strided:
+        return project(item)
+    if not (item.is_cpu and (item.dtype in HALF or torch.is_autocast_enabled("cpu"))):
+        return project(item).to_dense()
+    # The CPU has no sparse product in half precision.
+    wide = torch.promote_types(item.dtype, torch.float32)
+    parameters = {name: x.to(wide) for name, x in project.named_parameters()}
+    with torch.autocast("cpu", enabled=False):
+        return torch.func.functional_call(project, parameters, item.to(wide)).to_dense().to(item.dtype)

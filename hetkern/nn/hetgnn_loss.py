@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from hetkern.graph.indexing import check_ids
 from hetkern.graph.repeated_rows import take_rows
 from hetkern.ops.checks import check_tensor
 
@@ -20,6 +21,8 @@ def skipgram_loss(embeddings: Tensor | Mapping[str, Tensor], triples: Tensor) ->
     if not isinstance(embeddings, Tensor):
         embeddings = torch.cat(list(embeddings.values()))
     check_tensor("triples", triples, (3, "n"), embeddings.device, (torch.int32, torch.int64))
+    if triples.is_cpu and not torch.compiler.is_compiling():  # a GPU would have to wait
+        check_ids(triples.reshape(1, -1), {"a row in triples": len(embeddings)})
     centre, context, negative = take_rows(embeddings, triples)
     terms = softplus(-(centre * context).sum(1)) + softplus((centre * negative).sum(1))
     return terms.sum() / max(triples.shape[1], 1)

@@ -128,6 +128,32 @@ def test_sparse_items_give_what_dense_ones_do(device):
     torch.testing.assert_close(got, want)
 
 
+@pytest.mark.parametrize("autocast", [False, True])
+def test_sparse_items_in_half_precision(autocast):
+    dtype = torch.float32 if autocast else torch.bfloat16
+    model, (content, *rest) = HetGNN(WIDTHS, dim=32).to(dtype), random_inputs(dtype=dtype)
+    sparse, results = {kind: [x.to_sparse_csr() for x in items] for kind, items in content.items()}, []
+    for items in sparse, content:
+        with torch.autocast("cpu", enabled=autocast):
+            out = joined(model(items, *rest))
+        results.append([out, *torch.autograd.grad(out.square().sum(), model.encoders[0].projections[1].weight)])
+    for got, want in zip(*results, strict=True):
+        assert_near(got, want, 0.03)
+
+
+@pytest.mark.parametrize("kinds", [["paper"], list(WIDTHS)])
+def test_embeddings_may_be_edited_in_place(kinds):
+    model, (content, neighbours, _) = HetGNN(WIDTHS, dim=8), random_inputs()
+    inputs = content, {kind: neighbours[kind] for kind in kinds}, {kind: torch.zeros(9).long() for kind in kinds}
+    got, want = (sum(f(z).sum() for z in model(*inputs).values()) for f in (torch.relu_, torch.relu))
+    assert torch.equal(*torch.autograd.grad(got, model.attention.u), *torch.autograd.grad(want, model.attention.u))
+
+
+def test_a_triple_out_of_range_is_named():
+    with pytest.raises(IndexError, match="a row in triples is out of range: got 7 for 3"):
+        skipgram_loss(torch.randn(3, 4), torch.tensor([[0], [1], [7]]))
+
+
 def test_dropout_acts_only_in_training():
     model, inputs = HetGNN(WIDTHS, 32, dropout=0.5), random_inputs()
     assert not torch.equal(joined(model(*inputs)), joined(model(*inputs)))
