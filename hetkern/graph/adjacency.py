@@ -144,8 +144,8 @@ class Adjacency:
         return f"Adjacency({counts}, device='{self.device}')"
 
     def _checked_rows(self, rows: Tensor | Sequence[int]) -> Tensor:
-        rows = torch.as_tensor(rows, dtype=None if len(rows) else torch.int64, device=self.device)
-        rows = check_integers("rows", rows, dims=1).long()
+        rows = torch.as_tensor(rows, device=self.device)
+        rows = check_integers("rows", rows if rows.numel() else rows.long(), dims=1).long()
         check_ids(rows[None], {"a destination in rows": self.num_dst})
         return rows
 

@@ -179,3 +179,8 @@ def test_pickles_of_format_1_load_and_newer_ones_are_refused():
     assert stored(1).edge_index().tolist() == [[0, 1, 2, 0, 1], [0, 0, 1, 1, 1]]
     with pytest.raises(ValueError, match="format 2 by a newer hetkern"):
         stored(2)
+
+
+def test_a_lone_row_is_refused_by_name():
+    with pytest.raises(ValueError, match="rows must have 1 dimension"):
+        Adjacency.from_edge_index(torch.tensor([[0], [0]]), (1, 1)).neighbours(0)
