@@ -14,7 +14,7 @@ from hetkern.graph.sparse_features import Features, as_features, compact
 from hetkern.nn.han_embedding import NodeVectors
 from hetkern.nn.han_layer import HANLayer
 from hetkern.nn.han_options import HANOptions
-from hetkern.ops.checks import is_plain
+from hetkern.ops.checks import is_bare_linear
 from hetkern.ops.classifier_loss import classifier_loss
 from hetkern.ops.plain.classifier_loss import logits_loss
 
@@ -162,12 +162,14 @@ class HAN(nn.Module):
         dtype = self.layers[0].att_src.dtype
         return {kind: compact(graph.x[kind].to(dtype)) for kind in self.features if kind in graph.x}, adjacencies
 
-    def forward(self, x: Inputs, graph: Graph) -> Tensor:
-        """The logits [nodes, classes] of the target type."""
+    def forward(self, x: Inputs, graph: Graph, labels: Tensor | None = None, mean: bool = True) -> Tensor:
+        """The logits [nodes, classes] of the target type or, with labels, `loss`: DDP watches only this method."""
+        if labels is not None:
+            return self.loss(x, graph, labels, mean)
         return self._classifier()(self.embed(x, graph)[self.target or ""])
 
     def loss(self, x: Inputs, graph: Graph, labels: Tensor, mean: bool = True) -> Tensor:
-        """The cross-entropy of `forward` on the labelled nodes, without holding the logits.
+        """The cross-entropy of the labelled nodes' logits, without holding them.
 
         Args:
             labels: int64 [nodes] classes, or [nodes, classes] of 0 and 1. A node to leave out holds -1.
@@ -175,7 +177,7 @@ class HAN(nn.Module):
         """
         classifier = self._classifier()
         z = self.embed(x, graph)[self.target or ""]
-        if _is_bare_linear(classifier):
+        if is_bare_linear(classifier):
             return classifier_loss(z, classifier.weight, classifier.bias, labels, mean, self.backend)
         return logits_loss(classifier(z), labels, mean)
 
@@ -251,11 +253,6 @@ class _Pass(NamedTuple):
     adjacencies: Mapping[str, Adjacency]
     out: dict[str, Tensor]
     weights: Tensor
-
-
-def _is_bare_linear(module: nn.Module) -> bool:
-    """Whether its weight and bias say all that calling it would do."""
-    return is_plain(module, nn.Linear) and module.bias is not None
 
 
 def _first(x: Features, count: int) -> Features:

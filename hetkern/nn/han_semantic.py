@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from hetkern.nn.han_options import HANOptions
+from hetkern.ops.checks import is_bare_linear
 from hetkern.ops.paths import Group
 from hetkern.ops.plain.semantic_attention import Scorer, activated, combine, mean_weights, node_scores
 from hetkern.ops.semantic_attention import semantic_attention
-from hetkern.ops.stacked import stacked
+from hetkern.ops.stacked import stacked, unstacked
 
 
 class SemanticAttention(nn.Module):
@@ -60,33 +61,31 @@ class SemanticAttention(nn.Module):
         if self.training and self.has_stored and torch.is_grad_enabled():
             self.forget()
         groups = [Group(span.stop - span.start, nodes[kind]) for kind, span in self.spans.items()]
-        if self.mode == "node":
+        fixed = self.mode == "uniform" or (self.has_stored and not self.training)
+        if self.mode == "node" or not (fixed or is_bare_linear(self.hidden)):
             parts = messages.split([group.paths * group.nodes for group in groups])
             out, means = {}, []
             for kind, group, part in zip(self.spans, groups, parts, strict=True):
                 z = self._activated(kind, part.unflatten(0, group))
-                weights = node_scores(z, self._scorer()).softmax(0)
+                weights = self._weights_of(self._scores_of(z))
                 out[kind] = combine(z, weights).to(messages.dtype)
-                means.append(weights.sum(1) / max(group.nodes, 1))
+                means.append(weights.sum(1) / max(group.nodes, 1) if self.mode == "node" else weights)
             return out, stacked(means)
-        fixed = self.mode == "uniform" or (self.has_stored and not self.training)
         scorer = self.stored if fixed else self._scorer()
         embeddings, weights = semantic_attention(messages, groups, scorer, self.bias, self.activation, backend)
-        parts = embeddings.split([group.nodes for group in groups]) if len(groups) > 1 else (embeddings,)
-        return dict(zip(self.spans, parts, strict=True)), weights
+        return dict(zip(self.spans, unstacked(embeddings, [group.nodes for group in groups]), strict=True)), weights
 
     def scores(self, kind: str, messages: Tensor) -> Tensor:
         """[paths, nodes], from the messages [paths, nodes, width] of some nodes of one type."""
         if self.mode == "uniform":
             return messages.new_zeros(messages.shape[:2])
-        return node_scores(self._activated(kind, messages), self._scorer())
+        return self._scores_of(self._activated(kind, messages))
 
     def weights(self, kind: str, messages: Tensor) -> Tensor:
         """What `forward` would weigh these messages by: [paths], or [paths, nodes] where each node has its own."""
         if self.has_stored and not self.training:
             return self.stored[self.spans[kind]].clone()
-        scores = self.scores(kind, messages)
-        return scores.softmax(0) if self.mode == "node" else mean_weights(scores)
+        return self._weights_of(self.scores(kind, messages))
 
     def combine(self, kind: str, messages: Tensor, weights: Tensor) -> Tensor:
         """[nodes, width], from messages [paths, nodes, width] and weights [paths] or [paths, nodes]."""
@@ -132,7 +131,13 @@ class SemanticAttention(nn.Module):
     def _activated(self, kind: str, messages: Tensor) -> Tensor:
         return activated(messages, None if self.bias is None else self.bias[self.spans[kind]], self.activation)
 
+    def _scores_of(self, z: Tensor) -> Tensor:
+        if is_bare_linear(self.hidden):
+            return node_scores(z, self._scorer())
+        return (self.hidden(z.to(self.query.dtype)).tanh() @ self.query).to(z.dtype)
+
+    def _weights_of(self, scores: Tensor) -> Tensor:
+        return scores.softmax(0) if self.mode == "node" else mean_weights(scores)
+
     def _scorer(self) -> Scorer:
-        if self.hidden._forward_pre_hooks:  # pruning recomputes the weight in one
-            self.hidden(self.query.new_empty(0, self.hidden.in_features))
         return Scorer(self.hidden.weight, self.hidden.bias, self.query)

@@ -40,3 +40,8 @@ def is_plain(module: torch.nn.Module, *kinds: type) -> bool:
     """Whether a module is just what its class says, so that its work can be done without calling it."""
     hooks = module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks
     return type(module) in kinds and not any(hooks) and "forward" not in module.__dict__
+
+
+def is_bare_linear(module: torch.nn.Module) -> bool:
+    """Whether its weight and bias say all that calling it would do."""
+    return is_plain(module, torch.nn.Linear) and module.bias is not None

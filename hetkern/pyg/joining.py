@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hetkern.ops.paths import Wiring
-from hetkern.ops.stacked import stacked
+from hetkern.ops.stacked import stacked, unstacked
 from hetkern.pyg.levels import BothLevels
 from hetkern.pyg.step import Kept, Tensors
 
@@ -22,9 +22,7 @@ class Joined(NamedTuple):
     def forward(self, seed: Tensor | None, inputs: Tensors, train: bool) -> tuple[Tensors, Kept]:
         stacks = [*map(stacked, self._lists(inputs)), *inputs[-3:]]
         results, kept = self.levels.forward(seed, stacks, train)
-        if len(self.levels.groups) > 1:  # the caller may edit each in place
-            results = [own.clone() for own in results[0].split_with_sizes(self._counts())]
-        return results, [stacks, *kept]
+        return unstacked(results[0], self._counts()), [stacks, *kept]
 
     def backward(self, seed: Tensor | None, inputs: Tensors, kept: Kept, grads: Tensors) -> Tensors:
         reached = [grad is not None for grad in grads]

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.nn.utils import prune
 
 from hetkern import HeteroGraph
@@ -178,6 +179,50 @@ def test_loss_follows_a_pruned_or_replaced_classifier(pruned):
     for _ in range(2):
         (loss := model.loss(*inputs, y)).backward()
     assert_near(loss, torch.nn.functional.cross_entropy(model(*inputs), y, ignore_index=-1), 1e-6)
+
+
+@pytest.mark.parametrize("semantic", ["mean", "node"])
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_hooked_or_wrapped_semantic_layer_is_called(semantic, wrapped):
+    graph = small_graph()
+    model = model_of(graph, MIXED, layers=2, semantic_attention=semantic)
+    same, inputs = copy.deepcopy(model), model.prepare(graph)
+    for layer, twin in zip(model.layers, same.layers, strict=True):
+        hidden = layer.semantic.hidden
+        hidden.register_forward_hook(lambda _, __, out: -out)
+        layer.semantic.hidden = torch.nn.Sequential(hidden) if wrapped else hidden
+        twin.semantic.query.data.neg_()
+    assert_near(model(*inputs), same(*inputs), 1e-5)
+    for got, want in zip(model.semantic_weights(*inputs), same.semantic_weights(*inputs), strict=True):
+        assert_near(torch.stack(list(got.values())), torch.stack(list(want.values())), 1e-5)
+
+
+def test_each_types_embeddings_may_be_edited_in_place():
+    graph = small_graph()
+    model = HAN({PAPER: 9, AUTHOR: 5}, {f"{PAPER}-{AUTHOR}": (PAPER, AUTHOR), f"{AUTHOR}-{PAPER}": (AUTHOR, PAPER)})
+    inputs, att = model.eval().prepare(graph), model.layers[0].att_src
+    got, want = (sum(f(z).sum() for z in model.embed(*inputs).values()) for f in (torch.relu_, torch.relu))
+    assert torch.equal(*torch.autograd.grad(got, att), *torch.autograd.grad(want, att))
+
+
+def test_a_call_with_labels_gives_the_loss_and_reaches_ddp(tmp_path):
+    graph = small_graph()
+    model, y, reduced = model_of(graph, ROUND_TRIPS), graph.y[PAPER], []
+    inputs = model.prepare(graph)
+
+    def hook(_, bucket):
+        reduced.append(bucket.buffer().numel())
+        return default_hooks.allreduce_hook(None, bucket)
+
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        ddp = torch.nn.parallel.DistributedDataParallel(model)
+        ddp.register_comm_hook(None, hook)
+        (loss := ddp(*inputs, y, mean=False)).backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert sum(reduced) == sum(x.numel() for x in model.parameters())
+    assert_near(loss, torch.nn.functional.cross_entropy(model(*inputs), y, ignore_index=-1, reduction="sum"), 1e-6)
 
 
 @pytest.mark.parametrize("semantic", ["mean", "node", "uniform"])
