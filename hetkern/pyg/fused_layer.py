@@ -1,5 +1,6 @@
 """What the drop-in layers share: telling the calls that the kernels serve from those that PyG's path must."""
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -21,6 +22,8 @@ _HOOKS = tuple(
     for step in ("propagate", "message", "aggregate", "edge_update")
     for kind in ("pre_hooks", "hooks")
 )
+# Up to this many edges times channels, PyG is quicker on the CPU than the plain torch that runs float64.
+_FEW_MESSAGES = 1 << 21
 
 
 class FusedLayer(MessagePassing):
@@ -80,6 +83,14 @@ def _is_transformed() -> bool:
         or forward_ad._current_level >= 0
         or any(map(torch._C._get_dispatch_mode, _TRACING_MODES))
     )
+
+
+def is_quicker_in_pyg(x: Any, graphs: Collection[Any], channels: int) -> bool:
+    if not (is_matrix(x) and x.dtype == torch.float64 and x.is_cpu) or torch.compiler.is_compiling():
+        return False
+    # With int32 indices, torch 2.11 can give PyG's layers wrong gradients.
+    listed = all(type(own) is Tensor and (own.layout, own.dtype) == (torch.strided, torch.int64) for own in graphs)
+    return listed and sum([graph.numel() // 2 for graph in graphs]) * channels <= _FEW_MESSAGES
 
 
 def as_pyg_takes(graph: Any) -> Any:

@@ -16,7 +16,7 @@ from hetkern.ops.path_scores import WIDEST_ROW, path_scores
 from hetkern.ops.paths import Wiring
 from hetkern.pyg.cache import Graph, adjacencies_of
 from hetkern.pyg.conversion import Request
-from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix
+from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_quicker_in_pyg
 from hetkern.pyg.levels import NodeLevel
 from hetkern.pyg.projection import projected, projected_scores
 from hetkern.pyg.replay import run_replayed
@@ -41,6 +41,8 @@ class GATConv(FusedLayer, torch_geometric.nn.GATConv):
     ) -> Any:
         """As PyG's. `edge_index` may also be a `hetkern.Adjacency`."""
         x_src, x_dst = (x, x) if isinstance(x, Tensor) else x
+        if is_quicker_in_pyg(x_src, [edge_index], self.heads * self.out_channels):
+            return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         if size is None and isinstance(edge_index, Adjacency):
             size = edge_index.size
         has_edge_features = edge_attr is not None and self.lin_edge is not None

@@ -17,7 +17,7 @@ from hetkern.ops.fused import WIDEST_TILE, dense_backend
 from hetkern.ops.path_scores import path_scores
 from hetkern.ops.stacked import stacked
 from hetkern.pyg.cache import Graph, adjacencies_of
-from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_plain_linear
+from hetkern.pyg.fused_layer import FusedLayer, as_pyg_takes, is_matrix, is_plain_linear, is_quicker_in_pyg
 from hetkern.pyg.han_block import Block, by_destination, plan, request_for
 from hetkern.pyg.joining import Joined
 from hetkern.pyg.levels import BothLevels, NodeLevel
@@ -64,6 +64,9 @@ class HANConv(FusedLayer, torch_geometric.nn.HANConv):
             raise ValueError(f"out_channels must be a multiple of heads, got {self.out_channels} and {self.heads}")
         masks = {} if edge_mask_dict is None else edge_mask_dict
         by_edge = len(masks) > 0 or return_attention_weights
+        first = next(iter(x_dict.values()), None)
+        if not by_edge and is_quicker_in_pyg(first, edge_index_dict.values(), self.out_channels):
+            return super().forward(x_dict, edge_index_dict, return_semantic_attention_weights)
         graphs = self._fusable_graphs(x_dict, edge_index_dict, by_edge)
         if graphs is None:
             if by_edge:
