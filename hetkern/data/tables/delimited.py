@@ -33,6 +33,10 @@ class Block(NamedTuple):
     length: int  # in lines
 
 
+class _HeaderOrData(Exception):
+    """Holds the number of a row that may be either, as A,B may under the header a,b."""
+
+
 def read_delimited(
     path: Path, source: Source, required: list[str], optional: list[str], by_number: bool, literal: bool
 ) -> tuple[Header, dict[int, pa.ChunkedArray], np.ndarray | range]:
@@ -119,7 +123,10 @@ def _parse_regular(data: bytes, header: Header, wanted: list[int], literal: bool
     rows = _arrow(data, header, list(range(len(header.names))), cells.TEXT)
     if rows is None or (quoted and len(rows) != data.count(b"\n") + (not data.endswith(b"\n"))):
         return None
-    return _block(rows, None, len(rows), header, wanted, literal)
+    try:
+        return _block(rows, None, len(rows), header, wanted, literal)
+    except _HeaderOrData:
+        return None
 
 
 def _may_be_integers(data: bytes, header: Header, wanted: list[int]) -> bool:
@@ -154,6 +161,10 @@ def _block(
     blank = _rows_where(rows, [""] * rows.num_columns, pc.equal)
     spells = pc.equal if literal else functools.partial(_spells, may_wrap=lines is not None)
     repeats = _rows_where(rows, header.names, spells) if rows.num_columns > 1 else blank[:0]
+    if len(repeats) and not literal:
+        same = _rows_where(rows.take(repeats), header.names, functools.partial(spells, any_case=False))
+        if len(doubtful := np.delete(repeats, same)):
+            raise _HeaderOrData(doubtful[0])
     if len(blank) or len(repeats):
         keep = np.ones(len(rows), bool)
         keep[blank] = keep[repeats] = False
@@ -187,7 +198,11 @@ def _parse_any(body: TextIO, header: Header, wanted: list[int], by_number: bool,
         raise _ragged(lines[np.argmax(lengths)], max(lengths), header)
     columns = {str(i): pa.array(flat[i::width], cells.TEXT) for i in range(width)}
     starts = np.array(lines, np.int64) - header.lines - 1
-    return _block(pa.table(columns), starts, reader.line_num, header, wanted, literal)
+    try:
+        return _block(pa.table(columns), starts, reader.line_num, header, wanted, literal)
+    except _HeaderOrData as row:
+        problem = "the row is the header in other letter case; remove it or, if it holds data, rename the columns"
+        raise ValueError(f"line {lines[row.args[0]]}: {problem}") from None
 
 
 def _ragged(line: int, count: int, header: Header) -> ValueError:
@@ -195,13 +210,14 @@ def _ragged(line: int, count: int, header: Header) -> ValueError:
     return ValueError(f"line {line}: the row has {count} cell(s), but the header has {len(header.names)}{hint}")
 
 
-def _spells(column: pa.ChunkedArray, name: str, may_wrap: bool) -> pa.ChunkedArray:
-    """Which cells are this name, padded or in any letter case."""
+def _spells(column: pa.ChunkedArray, name: str, may_wrap: bool, any_case: bool = True) -> pa.ChunkedArray:
+    """Which cells are this name, padded or not."""
     if may_wrap:
         column = pc.replace_substring_regex(column, r"\s*[\r\n]\s*", " ")
     # Every row comes through here, and the kernels that work on bytes are three times as fast.
     trim, lower = (pc.ascii_trim, pc.ascii_lower) if name.isascii() else (pc.utf8_trim, pc.utf8_lower)
-    return pc.equal(*(lower(trim(texts, _PADDING)) for texts in (column, pa.scalar(name, cells.TEXT))))
+    sides = [trim(texts, _PADDING) for texts in (column, pa.scalar(name, cells.TEXT))]
+    return pc.equal(*(map(lower, sides) if any_case else sides))
 
 
 def _rows_where(rows: pa.Table, texts: list[str], equal: Callable[..., pa.ChunkedArray]) -> np.ndarray:

@@ -50,7 +50,6 @@ WAYS = {
     "header again, marked": lambda t: t + "\ufeff" + t.partition("\n")[0],
     "header again, marked and quoted": lambda t: t + "\ufeff" + resaved(t.partition("\n")[0], quoting=csv.QUOTE_ALL),
     "header again, padded": lambda t: t + t.partition("\n")[0].replace(",", " , "),
-    "header again, in capitals": lambda t: t + t.partition("\n")[0].upper(),
 }
 
 
@@ -86,8 +85,13 @@ def test_a_wrapped_name_has_a_space_for_its_line_break(tmp_path):
 
 
 def test_a_wrapped_header_may_repeat(tmp_path):
-    likes = LIKES.replace("user", '"élu \nname"') + '"ÉLU\r\nNAME",film\n'
+    likes = LIKES.replace("user", '"élu \nname"') + '"élu\r\nname",film\n'
     assert plain(read(tmp_path, likes=likes, edge={"source": "élu name"})) == plain(read(tmp_path))
+
+
+def test_a_row_that_is_the_header_in_other_case_is_neither_skipped_nor_read(tmp_path):
+    with pytest.raises(ValueError, match=f"line {len(LIKES.splitlines()) + 2}: the row is the header in other"):
+        read(tmp_path, likes=LIKES + "user,film\nUser,Film\n")
 
 
 def test_no_header_and_gzip(tmp_path):
