@@ -42,6 +42,12 @@ def test_very_wide_heads(backend, width):
     check(backend, graph, [*random_inputs(graph[0], 1, width), torch.randn(5, 1), torch.randn(5, 1)], absolute=1e-5)
 
 
+def test_plain_torch_with_too_many_scores_to_hold(monkeypatch):
+    monkeypatch.setattr("hetkern.ops.plain.attention._HELD_SCORES", 0)
+    graph = cases.hubs()
+    check("torch", graph, random_inputs(graph[0]))
+
+
 @pytest.mark.parametrize("slope", [0.0, 0.01, 1.0, -0.5, 2.0])
 def test_any_slope(backend, slope):
     graph = cases.instances()

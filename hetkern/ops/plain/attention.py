@@ -1,5 +1,6 @@
 """Attention in plain torch, a chunk of edges at a time."""
 
+import functools
 from collections.abc import Iterator
 
 import torch
@@ -9,6 +10,9 @@ from torch.nn.functional import leaky_relu
 from hetkern.graph.layout import Edges, Layout
 from hetkern.graph.repeated_rows import add_rows, widest
 from hetkern.ops.scoring import Gradients, Scoring, Sums
+
+# The forward pass reads the scores twice. Up to this many are held in between, and more are worked out again.
+_HELD_SCORES = 1 << 21
 
 
 def kept(edges: Edges, heads: int, seed: Tensor, threshold: int) -> Tensor:
@@ -30,14 +34,16 @@ def attention_fwd(
     layout: Layout, h: Tensor, s_src: Tensor, s_dst: Tensor, scoring: Scoring, train: bool
 ) -> tuple[Tensor, Sums | None]:
     top, dtype = torch.full_like(s_dst, torch.finfo(s_dst.dtype).min), widest(h.device)
-    for _, _, dst, x in _scores(layout, h, s_src, s_dst, scoring):
+    scores = functools.partial(_scores, layout, h, s_src, s_dst, scoring)
+    held = list(scores()) if layout.num_edges * h.shape[1] <= _HELD_SCORES else None
+    for _, _, dst, x in held or scores():
         top.scatter_reduce_(0, dst[:, None].expand_as(x), leaky_relu(x, scoring.slope), "amax")
     # Over all of a row's edges and, in training, over those with a positive score.
     mass = h.new_zeros(1 + train, *s_dst.shape, dtype=dtype)
     total = mass.new_zeros(1 + train, *s_dst.shape, h.shape[2])
-    for edges, src, dst, x in _scores(layout, h, s_src, s_dst, scoring):
-        p = (leaky_relu(x, scoring.slope) - top.index_select(0, dst)).exp_().to(dtype)
-        weight = p * _dropout(edges, p, scoring) * _edge_weight(edges, scoring)
+    for edges, src, dst, x in held or scores():
+        p = leaky_relu(x, scoring.slope).sub_(top.index_select(0, dst)).exp_().to(dtype)
+        weight = _weighted(_dropped(p, edges, scoring), edges, scoring)
         message = h.index_select(0, src).to(dtype).mul_(weight[..., None])
         add_rows(mass[0], dst, p)
         add_rows(total[0], dst, message)
@@ -65,11 +71,11 @@ def attention_bwd(
     for edges, src, dst, x in _scores(layout, h, s_src, s_dst, scoring):
         (top, inverse, delta), g = by_dst.index_select(0, dst).unbind(1), grad.index_select(0, dst)
         p = (leaky_relu(x, scoring.slope) - top).exp_() * inverse
-        dropped, weight = p * _dropout(edges, p, scoring), _edge_weight(edges, scoring)
+        dropped = _dropped(p, edges, scoring)
         along = dropped * h.index_select(0, src).to(g.dtype).mul_(g).sum(2)
-        d_x = along * weight - p * delta
+        d_x = _weighted(along, edges, scoring) - p * delta
         d_x = torch.where(x > 0, d_x, d_x * scoring.slope)
-        add_rows(d_h, src, g.mul_((dropped * weight)[..., None]))
+        add_rows(d_h, src, g.mul_(_weighted(dropped, edges, scoring)[..., None]))
         add_rows(d_src, src, d_x)
         for gradient, value in (d_score, d_x), (d_weight, along):
             if gradient is not None:
@@ -92,11 +98,11 @@ def _scores(
         yield edges, src, dst, x
 
 
-def _dropout(edges: Edges, p: Tensor, scoring: Scoring) -> Tensor | float:
+def _dropped(p: Tensor, edges: Edges, scoring: Scoring) -> Tensor:
     if scoring.seed is None:
-        return 1.0
-    return kept(edges, p.shape[1], scoring.seed, scoring.threshold).to(p.dtype) * scoring.scale
+        return p
+    return p * (kept(edges, p.shape[1], scoring.seed, scoring.threshold).to(p.dtype) * scoring.scale)
 
 
-def _edge_weight(edges: Edges, scoring: Scoring) -> Tensor | float:
-    return 1.0 if scoring.edge_weight is None else scoring.edge_weight[edges.place]
+def _weighted(p: Tensor, edges: Edges, scoring: Scoring) -> Tensor:
+    return p if scoring.edge_weight is None else p * scoring.edge_weight[edges.place]
