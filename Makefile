@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$(shell cat .python-version)),python3)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
@@ -6,10 +6,10 @@ INSTALLED := .venv/.installed
 
 install: $(INSTALLED)
 
-# Torch goes in first, so that the build uses its headers and downloads no second copy.
+# Torch goes in first, in the version that PyG allows, so that the build uses its headers and downloads no second copy.
 $(INSTALLED): pyproject.toml setup.py $(shell find csrc -type f)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet "torch>=2.11" "setuptools>=77"
+	$(BIN)/python -m pip install --quiet torch "torch<2.16; python_version < '3.15'" "setuptools>=84"
 	$(BIN)/python -m pip install --quiet --no-build-isolation --editable ".[dev]"
 	touch $@
 

@@ -46,6 +46,10 @@ class BuildNative(build_ext):
             Path(self.get_ext_fullpath(extension.name)).unlink(missing_ok=True)
         super().run()
 
+    def get_ext_filename(self, fullname: str) -> str:
+        """Python 3.15 would add the platform to the suffix, and 3.14 would not find the library in that wheel."""
+        return os.path.join(*fullname.split(".")) + ".abi3.so"
+
     def build_extension(self, ext: Extension) -> None:
         spec = importlib.util.find_spec("torch")
         if spec is None or spec.origin is None:
@@ -96,5 +100,5 @@ setup(
     include_package_data=False,
     ext_modules=[library(name) for name in LIBRARIES if name in wanted],
     cmdclass={"build_ext": BuildNative},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    options={"bdist_wheel": {"py_limited_api": "cp314"}},
 )

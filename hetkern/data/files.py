@@ -12,11 +12,9 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TextIO, TypeVar
+from typing import BinaryIO, TextIO
 
 from hetkern.graph.memory import host_capacity
-
-T = TypeVar("T")
 
 # Twice the largest type of MAG240M, the largest public heterogeneous graph.
 MAX_FILE_NODES = 2**28
@@ -102,7 +100,7 @@ def open_text(path: Path, encoding: str = "utf-8-sig") -> TextIO:
     return io.TextIOWrapper(gzip.open(path) if packed else path.open("rb"), encoding, newline="")
 
 
-def parse_lines(lines: Iterable[str], parse: Callable[[str], T]) -> Iterator[T]:
+def parse_lines[T](lines: Iterable[str], parse: Callable[[str], T]) -> Iterator[T]:
     """Parses each line that is not blank, and puts its number before any error."""
     for number, line in enumerate(lines, 1):
         if line.strip():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +14,6 @@ from hetkern.graph.layout import Layout, block_diagonal
 from hetkern.ops.edge_digest import EdgeDigest, EdgeList, Ids, Summary
 from hetkern.pyg.listed_layout import sorted_layout
 from hetkern.pyg.self_loops import with_missing_loops, with_new_loops
-
-T = TypeVar("T")
 
 # Up to this many edges, comparing them with a copy takes less time than setting up their digest. Not on a GPU, where
 # the calls before a capture must set that up.
@@ -150,7 +148,7 @@ def _as_one(layouts: Sequence[Layout], ordered: bool) -> Layout:
     return block_diagonal([layout.expanded() for layout in layouts] if ordered else layouts)
 
 
-def _chunks(items: Sequence[T], lengths: Sequence[int]) -> list[list[T]]:
+def _chunks[T](items: Sequence[T], lengths: Sequence[int]) -> list[list[T]]:
     rest = iter(items)
     return [list(islice(rest, length)) for length in lengths]
 

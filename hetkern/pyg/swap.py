@@ -1,7 +1,7 @@
 """Makes an existing PyG model fast."""
 
 import warnings
-from typing import Any, TypeVar
+from typing import Any
 
 import torch_geometric.nn
 from torch import nn
@@ -10,12 +10,10 @@ from hetkern.pyg.fused_layer import FusedLayer
 from hetkern.pyg.gat_conv import GATConv
 from hetkern.pyg.han_conv import HANConv
 
-Model = TypeVar("Model", bound=nn.Module)
-
 _REPLACEMENTS = {torch_geometric.nn.HANConv: HANConv, torch_geometric.nn.GATConv: GATConv}
 
 
-def accelerate(model: Model) -> Model:
+def accelerate[Model: nn.Module](model: Model) -> Model:
     """Turns every PyG `HANConv` and `GATConv` in the model into hetkern's, in place, and returns the model.
 
     Each layer stays the same object, with the same parameters and hooks, so a live optimiser goes on working.

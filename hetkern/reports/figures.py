@@ -51,7 +51,7 @@ def shaded_grid(
     with picture(path, max(width, 5), height) as figure:
         axes = figure.subplots()
         axes.pcolormesh(*(np.arange(len(n) + 1) - 0.5 for n in (columns, rows)), shades, cmap="Blues", vmin=0, vmax=1)
-        for row, column in np.argwhere(texts != ""):
+        for row, column in np.argwhere(texts != "").tolist():
             colour, size = "white" if shades[row, column] > 0.55 else "black", 8 if cell < 0.6 else 10
             axes.text(column, row, texts[row, column], c=colour, size=size, ha="center", va="center", in_layout=False)
         slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}

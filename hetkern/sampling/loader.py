@@ -3,7 +3,6 @@
 import collections
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -13,11 +12,10 @@ from hetkern.graph.indexing import whole_number
 from hetkern.ops.plain.draws import draws, key_of
 from hetkern.sampling.features import Fetcher
 
-Batch = TypeVar("Batch")
 _STEPS_AHEAD = 2
 
 
-class Loader(IterableDataset[Batch]):
+class Loader[Batch](IterableDataset[Batch]):
     """An iterable of batches, each of which is a pure function of (seed, epoch, rank, step).
 
     Each pass is the next epoch, unless `set_epoch` says otherwise. Every rank has the same number of steps, and
@@ -67,7 +65,7 @@ class Loader(IterableDataset[Batch]):
         raise NotImplementedError
 
 
-class SeedLoader(Loader[Batch]):
+class SeedLoader[Batch](Loader[Batch]):
     """A loader whose epoch is one pass over some nodes, the seeds."""
 
     def _set_seeds(self, seeds: dict[str, Tensor], shuffle: bool) -> None:

@@ -99,7 +99,7 @@ class _Builder:
         nodes = self._end(table, labels.type, [labels.id] if labels.id else [])[1]
         first = np.unique(nodes, return_index=True)[1]
         if labels.id is not None and len(first) < len(nodes):
-            row = np.setdiff1d(np.arange(len(nodes)), first)[0]
+            row = int(np.setdiff1d(np.arange(len(nodes)), first)[0])
             problem = f"{names[labels.type][nodes[row]]!r} is on {table.place(int(np.argmax(nodes == nodes[row])))} too"
             raise table.error(row, labels.id, f"{problem}; a node has one row, and splits must not overlap")
         labelled = read_labels(table, labels, nodes, names[labels.type], given)
@@ -235,7 +235,7 @@ def _pairs(table: Table, edges: Edges, src: End, dst: End) -> np.ndarray:
         return np.stack([src[1], dst[1]], dtype=np.int64)  # torch would widen each end in a copy of its own
     src_rows, dst_rows = (np.arange(len(table)) if rows is None else rows for rows, _ in (src, dst))
     per_src, per_dst = (np.bincount(rows, minlength=len(table)) for rows in (src_rows, dst_rows))
-    if len(blank := np.flatnonzero(per_src * per_dst == 0)):
+    if blank := np.flatnonzero(per_src * per_dst == 0).tolist():
         notice("%s: %d row(s) give no %s edge, first %s", table.name, len(blank), edges.relation, table.place(blank[0]))
     check_bytes(f"{table.name}: the edges of {edges.relation}", 48 * int(per_src @ per_dst))
     starts = per_dst.cumsum() - per_dst

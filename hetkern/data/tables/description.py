@@ -6,13 +6,11 @@ import difflib
 import types
 import typing
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from hetkern.data.files import reading
 from hetkern.graph.fields import check_name
 from hetkern.graph.hetero import Relation
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -158,7 +156,7 @@ def _checked_labels(labels: Labels, nodes: dict[str, Nodes]) -> Labels:
     return labels
 
 
-def _section(kind: type[T], given: Any) -> T:
+def _section[T](kind: type[T], given: Any) -> T:
     if not isinstance(given, dict):
         raise ValueError(f"expected a section of keys, got {type(given).__name__}")
     hints = typing.get_type_hints(kind)

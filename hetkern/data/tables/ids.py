@@ -96,7 +96,7 @@ def implied_ids(mentions: list[Mention], kind: str, ignore_case: bool | None) ->
     else:
         node, first = _numbered(keys)
     if ignore_case is None and not lower.equals(texts):
-        for at in np.flatnonzero(cells.as_numpy(pc.not_equal(texts, texts.take(first[node]))))[:1]:
+        for at in np.flatnonzero(cells.as_numpy(pc.not_equal(texts, texts.take(first[node]))))[:1].tolist():
             mention, code = mention_of(at)
             raise mention.error(
                 code,
@@ -110,7 +110,7 @@ def implied_ids(mentions: list[Mention], kind: str, ignore_case: bool | None) ->
             text = texts[at].as_py()
             notice("%s", mention.error(code, f"{text!r} is read as a {kind}; if it means none, list it in missing"))
     if rewritten := _rewritten_number(ids):
-        mention, code = mention_of(first[rewritten[0]])
+        mention, code = mention_of(int(first[rewritten[0]]))
         notice("%s", mention.error(code, f"{kind} {rewritten[1]}"))
     return ids, np.split(node, starts[1:-1])
 

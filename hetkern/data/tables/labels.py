@@ -74,7 +74,7 @@ def _classes(table: Table, column: str, values: Values, labels: Labels) -> list[
         keys = np.array([_key(text) for text in texts], object)
         # Beside classes that count from 0, -1 is the usual mark of no label. Beside 1 alone it is a class.
         doubtful = cells.is_marker(values.texts) | ((keys == "-1") & ("0" in keys))
-        for code in np.flatnonzero(doubtful)[:1]:
+        for code in np.flatnonzero(doubtful)[:1].tolist():
             keep = "List the classes" if table.source.missing else "Set missing = []"
             problem = f"is {texts[code]!r} a class? {keep} if so, or list it in missing if it means none"
             raise table.error(values.first_row(code), column, problem)

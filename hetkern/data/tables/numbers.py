@@ -25,11 +25,11 @@ def read_numbers(table: Table, names: list[str], allow_gaps: bool) -> list[np.nd
             values = cells.as_numpy(column.cast(pa.float64(), safe=False))
         if (marks := _missing_numbers(table, decimal)) and (not table.literal or pa.types.is_integer(column.type)):
             values = np.where(np.isin(values, marks), np.nan, values)
-        for at in np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)[:1]:
+        for at in np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)[:1].tolist():
             raise table.error(_row(rows, at), name, f"{column[at].as_py()!r} is too large for a float32 feature")
         matrix = values[:, None] if rows is None else _as_matrix(table, name, rows, values)
         if not allow_gaps:
-            for row in np.flatnonzero(np.isnan(matrix).any(1))[:1]:
+            for row in np.flatnonzero(np.isnan(matrix).any(1))[:1].tolist():
                 raise table.error(row, name, 'the number is missing or NaN; mend it, or set fill = "mean"')
         matrices.append(matrix)
     return matrices
@@ -106,7 +106,7 @@ def _as_matrix(table: Table, name: str, rows: np.ndarray, values: np.ndarray) ->
     lengths = np.bincount(rows, minlength=len(table))
     filled = np.bincount(rows[~np.isnan(values)], minlength=len(table)) > 0
     width = int(lengths[filled][0]) if filled.any() else 1
-    for row in np.flatnonzero(filled & (lengths != width))[:1]:
+    for row in np.flatnonzero(filled & (lengths != width))[:1].tolist():
         raise table.error(row, name, f"the list has {lengths[row]} numbers, but the first has {width}")
     matrix = np.full((len(table), width), np.nan)
     matrix[filled] = values[filled[rows]].reshape(-1, width)

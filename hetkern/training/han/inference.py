@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -21,7 +20,6 @@ from hetkern.training.run import Run
 from hetkern.training.world import World
 
 PIECE_BYTES = 1 << 31  # the most that one piece of a meta-path should take
-Item = TypeVar("Item")
 
 
 def han_from_run(run: Run, backend: str | None = None) -> HAN:
@@ -105,7 +103,7 @@ def ids_of(rows: range, device: torch.device) -> Tensor:
 
 
 @dataclass
-class _Again(Generic[Item]):
+class _Again[Item]:
     """An iterable that starts a new generator for each pass."""
 
     start: Callable[[], Iterator[Item]]
