@@ -9,7 +9,6 @@ import triton.language as tl
 
 from hetkern.backend import interpreting
 from hetkern.kernels.bilstm_scaled import TINY, product
-from hetkern.kernels.loops import loop
 
 INTERPRETING = tl.constexpr(interpreting())
 
@@ -115,7 +114,7 @@ def weight_gradient_kernel(
     d = tile // TILES * DEPTH + tl.arange(0, DEPTH)[:, None]
     column = tile % TILES * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     total, peak = tl.zeros([DEPTH, COLUMNS], tl.float32), tl.full([DEPTH, 1], TINY, tl.float32)
-    for first in loop(0, tl.minimum(span, count - part * span).to(tl.int32), ROWS, num_stages=STAGES):
+    for first in tl.range(0, tl.minimum(span, count - part * span).to(tl.int32), ROWS, num_stages=STAGES):
         row = part * span + first + tl.arange(0, ROWS)
         scale = tl.load(scales + row * 2 + side, row < count, 0.0)
         written = scale != 0
@@ -156,7 +155,7 @@ def sum_parts_kernel(
     in_hh = (at >= IH) & (at < IH + HH)
     at_ih = tl.where(at < IH, at, IH + at % (4 * K))
     total = tl.zeros([16, BLOCK], tl.float32)
-    for first in loop(0, tl.maximum(parts_ih, parts_hh), 16):
+    for first in tl.range(0, tl.maximum(parts_ih, parts_hh), 16):
         part = first + tl.arange(0, 16)[:, None]
         total += tl.load(partial_ih + (part * 2 + side) * (IH + 4 * K) + at_ih, ~in_hh & (part < parts_ih), 0.0)
         total += tl.load(partial_hh + (part * 2 + side) * HH + (at - IH), in_hh & (part < parts_hh), 0.0)

@@ -7,8 +7,6 @@ Float16 has TF32's precision in half the bytes, but not its range. So each row o
 import triton
 import triton.language as tl
 
-from hetkern.kernels.loops import loop
-
 TINY = tl.constexpr(1e-36)  # the least scale; its inverse is finite
 
 
@@ -35,7 +33,7 @@ def sum_slots(
     UNROLL: tl.constexpr,
 ) -> tl.tensor:
     total = tl.zeros([W], tl.float32)
-    for start in loop(first, last, UNROLL):
+    for start in tl.range(first, last, UNROLL):
         place = start + tl.arange(0, UNROLL)[:, None]
         at = tl.load(order + place, place < last, 0) * 2 + side
         scale = tl.load(scales + at, place < last, 0.0)
@@ -84,7 +82,7 @@ def sum_by_node_kernel(
     head = tl.where(first_run < last_run, first_run * RUN, last)
     total = sum_slots(d_gates, scales, order, side, first, head, W, UNROLL)
     if first_run < last_run:
-        for start in loop(first_run, last_run, UNROLL):
+        for start in tl.range(first_run, last_run, UNROLL):
             run = start + tl.arange(0, UNROLL)[:, None]
             total += tl.sum(tl.load(runs + (run * 2 + side) * W + w[None, :], run < last_run, 0.0), 0)
         total += sum_slots(d_gates, scales, order, side, last_run * RUN, last, W, UNROLL)

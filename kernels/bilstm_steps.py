@@ -11,7 +11,6 @@ import triton
 import triton.language as tl
 
 from hetkern.kernels.bilstm_scaled import TINY, product
-from hetkern.kernels.loops import loop
 
 
 @triton.jit
@@ -61,7 +60,7 @@ def row_lengths(
     if neighbours is None:
         length += tl.where(row < rows, slots, 0)
     else:
-        for first in loop(0, slots, 16):
+        for first in tl.range(0, slots, 16):
             slot = first + tl.arange(0, 16)[None, :]
             node = tl.load(neighbours + row[:, None] * slots + slot, (row[:, None] < rows) & (slot < slots), -1)
             known = (node >= 0) & (node < nodes)
@@ -106,7 +105,7 @@ def bilstm_steps_fwd_kernel(
 
     h = tl.zeros([ROWS, KP], w[0].dtype)
     c, total = tl.zeros([ROWS, KP], tl.float32), tl.zeros([ROWS, KP], tl.float32)
-    for step in loop(0, tl.max(length), num_stages=STAGES):
+    for step in tl.range(0, tl.max(length), num_stages=STAGES):
         present = step < length
         at = row * slots + tl.where(side == 0, step, length - 1 - step)
         gathered = pre + (node_at(neighbours, at, present) * 2 + side) * 4 * KP + k
@@ -148,14 +147,14 @@ def bilstm_steps_bwd_kernel(
     w_hh = weights + (side + 1) * SIDE - 4 * K * (K + 2)
     w = gate_weights(w_hh, K, KP)
     length = tl.load(lengths + row, row < rows, 0)
-    for first in loop(0, slots, 16):
+    for first in tl.range(0, slots, 16):
         slot = first + tl.arange(0, 16)[None, :]
         tl.store(scales + (row * slots + slot) * 2 + side, 0.0, (row < rows) & (slot >= length) & (slot < slots))
     share = tl.load(grad + (row * 2 + side) * K + k, (row < rows) & (k < K), 0.0).to(tl.float32)
     share *= 1.0 / tl.maximum(length, 1)
 
     d_h, d_c = share, tl.zeros([ROWS, KP], tl.float32)
-    for back in loop(0, tl.max(length), num_stages=STAGES):
+    for back in tl.range(0, tl.max(length), num_stages=STAGES):
         present = back < length
         at = row * slots + tl.where(side == 0, length - 1 - back, back)
         gathered = pre + (node_at(neighbours, at, present) * 2 + side) * 4 * KP + k

@@ -8,7 +8,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from hetkern.kernels.loops import loop
 from hetkern.kernels.tiles import (
     add_linear_gradients,
     cdiv,
@@ -40,7 +39,7 @@ def classifier_loss_fwd_kernel(
 ) -> None:
     """loss = the sum over labelled nodes of logsumexp(logits) - logits[label], BLOCK classes at a time."""
     loss, count = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
-    for tile in loop(tl.program_id(0), tl.cdiv(nodes, ROWS), tl.num_programs(0)):
+    for tile in tl.range(tl.program_id(0), tl.cdiv(nodes, ROWS), tl.num_programs(0)):
         row = tl.cast(tile, tl.int64) * ROWS + tl.arange(0, ROWS)
         label = tl.minimum(tl.load(labels + row, row < nodes, -1), UNITS).to(tl.int32)
         rows = load_rows(z, row, label >= 0, W, WP)
@@ -85,7 +84,7 @@ def classifier_loss_bwd_kernel(
     own, scale = own_row(partial, size), tl.load(grad)
     if sums is not None:
         scale /= tl.maximum(tl.load(sums + 1), 1.0)
-    for tile in loop(tl.program_id(0), tl.cdiv(nodes, ROWS), tl.num_programs(0)):
+    for tile in tl.range(tl.program_id(0), tl.cdiv(nodes, ROWS), tl.num_programs(0)):
         row = tl.cast(tile, tl.int64) * ROWS + tl.arange(0, ROWS)
         label = tl.minimum(tl.load(labels + row, row < nodes, -1), UNITS).to(tl.int32)
         rows, normaliser = load_rows(z, row, label >= 0, W, WP), tl.load(normalisers + row, row < nodes, 0.0)

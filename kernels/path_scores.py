@@ -16,7 +16,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from hetkern.kernels.loops import loop
 from hetkern.kernels.tiles import add_to, cdiv, listing, new_partial, own_first_tile, own_row, padded, programs, totals
 from hetkern.ops.paths import Wiring
 
@@ -50,14 +49,14 @@ def path_scores_fwd_kernel(
     """s[row, head] = h[row, head] . att[path, head]."""
     cell, real = _cells(H, D, HP, DP)
     head = tl.arange(0, HP)[None, :, None]
-    for table in loop(0, tables):
+    for table in tl.range(0, tables):
         first, count, before = _three(listed + 6 * table)
         uses = _three(listed + 6 * table + 3)
-        for tile in loop(own_first_tile(before), tl.cdiv(count, ROWS), tl.num_programs(0)):
+        for tile in tl.range(own_first_tile(before), tl.cdiv(count, ROWS), tl.num_programs(0)):
             row = tile * ROWS + tl.arange(0, ROWS)[:, None, None]
             rows = tl.load(h + (first + row) * (H * D) + cell, (row < count) & real, 0.0)
             for side in tl.static_range(2):
-                for use in loop(uses[side], uses[side + 1], 3):
+                for use in tl.range(uses[side], uses[side + 1], 3):
                     path, read, place = _three(listed + use)
                     att = tl.load(atts[side] + path * (H * D) + cell, real, 0.0).to(tl.float32)
                     score = tl.sum(rows.to(tl.float32) * att, 2, keep_dims=True)
@@ -88,15 +87,15 @@ def path_scores_bwd_kernel(
     own = own_row(partial, size)
     cell, real = _cells(H, D, HP, DP)
     head = tl.arange(0, HP)[None, :, None]
-    for table in loop(0, tables):
+    for table in tl.range(0, tables):
         first, count, before = _three(listed + 6 * table)
         uses = _three(listed + 6 * table + 3)
-        for tile in loop(own_first_tile(before), tl.cdiv(count, ROWS), tl.num_programs(0)):
+        for tile in tl.range(own_first_tile(before), tl.cdiv(count, ROWS), tl.num_programs(0)):
             row = tile * ROWS + tl.arange(0, ROWS)[:, None, None]
             rows = tl.load(h + (first + row) * (H * D) + cell, (row < count) & real, 0.0).to(tl.float32)
             d_rows = tl.zeros_like(rows)
             for side in tl.static_range(2):
-                for use in loop(uses[side], uses[side + 1], 3):
+                for use in tl.range(uses[side], uses[side + 1], 3):
                     path, read, place = _three(listed + use)
                     att = tl.load(atts[side] + path * (H * D) + cell, real, 0.0).to(tl.float32)
                     d_score = tl.load(d_scores[side] + (place + row) * H + head, (row < read) & (head < H), 0.0)

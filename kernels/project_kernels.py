@@ -7,7 +7,6 @@ import triton
 import triton.language as tl
 
 from hetkern.kernels.attention_lanes import dropout_keys, kept
-from hetkern.kernels.loops import loop
 
 
 @triton.jit
@@ -45,7 +44,7 @@ def sum_bags_kernel(
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     table += copy.to(tl.int64) * rows * W
     last, total = tl.load(indptr + bag + 1), tl.zeros([ENTRIES, COLUMNS], tl.float32)
-    for first in loop(tl.load(indptr + bag), last, ENTRIES):
+    for first in tl.range(tl.load(indptr + bag), last, ENTRIES):
         at = first + tl.arange(0, ENTRIES)[:, None]
         if entries is None:
             total += tl.load(table + at * W + column, (at < last) & (column < W), 0.0)
@@ -121,7 +120,7 @@ def project_weight_kernel(
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     grad += copy.to(tl.int64) * nodes * W
     total, d_bias = tl.zeros([ROWS, COLUMNS], tl.float32), tl.zeros([DEPTH, COLUMNS], tl.float32)
-    for first in loop(0, tl.minimum(span, nodes - part * span).to(tl.int32), DEPTH):
+    for first in tl.range(0, tl.minimum(span, nodes - part * span).to(tl.int32), DEPTH):
         node = part * span + first + tl.arange(0, DEPTH)
         inputs = tl.load(
             x + node[None, :] * F + feature[:, None], (node[None, :] < nodes) & (feature[:, None] < F), 0.0
@@ -157,7 +156,7 @@ def project_input_kernel(
     node = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     feature = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     total = tl.zeros([ROWS, COLUMNS], tl.float32)
-    for copy in loop(0, copies):
+    for copy in tl.range(0, copies):
         own, nth = tl.zeros([ROWS, COLUMNS], tl.float32), tl.cast(copy, tl.int64)
         for first in range(0, W, DEPTH):
             column = first + tl.arange(0, DEPTH)[None, :]

@@ -7,7 +7,6 @@ of the output, and its type's first path and the one after its last. W is the wi
 import triton
 import triton.language as tl
 
-from hetkern.kernels.loops import loop
 from hetkern.kernels.tiles import (
     add_linear_gradients,
     add_to,
@@ -71,10 +70,10 @@ def semantic_sums_kernel(
 ) -> None:
     """Each path's sum over its nodes: of their scores, or with `grad`, of grad . z, which is beta's gradient."""
     before = tl.zeros([], tl.int32)
-    for path in loop(0, paths):
+    for path in tl.range(0, paths):
         first, nodes, first_out, _, _ = _path(listed, path)
         total = tl.zeros([ROWS], tl.float32)
-        for tile in loop(own_first_tile(before), tl.cdiv(nodes, ROWS), tl.num_programs(0)):
+        for tile in tl.range(own_first_tile(before), tl.cdiv(nodes, ROWS), tl.num_programs(0)):
             node = tile * ROWS + tl.arange(0, ROWS)
             z = _activated(inputs, path, first + node, node < nodes, W, WP, ACTIVATION)
             if grad is not None:
@@ -112,10 +111,10 @@ def semantic_combine_kernel(
             top = tl.max(scores)
             mass = tl.sum(tl.exp(scores - top))
             tl.store(beta + start + each, tl.exp(scores - top) / mass, (start + each < end) & (tl.program_id(0) == 0))
-        for tile in loop(own_first_tile(before), tl.cdiv(nodes, ROWS), tl.num_programs(0)):
+        for tile in tl.range(own_first_tile(before), tl.cdiv(nodes, ROWS), tl.num_programs(0)):
             node = tile * ROWS + tl.arange(0, ROWS)
             total = tl.zeros([ROWS, WP], tl.float32)
-            for path in loop(start, end):
+            for path in tl.range(start, end):
                 if sums is not None:
                     weight = tl.exp(tl.load(sums + path) / tl.maximum(nodes, 1) - top) / mass
                 else:
@@ -154,9 +153,9 @@ def semantic_bwd_kernel(
     if partial is not None:
         own = own_row(partial, size)
     before = tl.zeros([], tl.int32)
-    for path in loop(0, paths):
+    for path in tl.range(0, paths):
         first, nodes, first_out, start, end = _path(listed, path)
-        for tile in loop(own_first_tile(before), tl.cdiv(nodes, ROWS), tl.num_programs(0)):
+        for tile in tl.range(own_first_tile(before), tl.cdiv(nodes, ROWS), tl.num_programs(0)):
             node = tile * ROWS + tl.arange(0, ROWS)
             z = _activated(inputs, path, first + node, node < nodes, W, WP, ACTIVATION)
             d_z = tl.load(beta + path) * load_rows(grad, first_out + node, node < nodes, W, WP)

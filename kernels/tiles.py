@@ -15,7 +15,6 @@ import triton.language as tl
 from torch import Tensor
 
 from hetkern.graph.indexing import sent
-from hetkern.kernels.loops import loop
 from hetkern.ops.capture_cache import CaptureCache
 
 _listings = CaptureCache(limit=256)
@@ -93,7 +92,7 @@ def _aligned(size: int) -> int:
 def own_row(partial: tl.tensor, size: tl.tensor) -> tl.tensor:
     """This program's row of `partial`, cleared."""
     row = partial + tl.program_id(0).to(tl.int64) * size
-    for first in loop(0, size, 1024):
+    for first in tl.range(0, size, 1024):
         at = first + tl.arange(0, 1024)
         tl.store(row + at, 0.0, at < size)
     tl.debug_barrier()

@@ -1,6 +1,7 @@
 """Makes Triton's interpreter quicker, and has it refuse what would go wrong on a GPU and pass unseen on a CPU."""
 
 import contextlib
+import dataclasses
 from unittest import mock
 
 import numpy as np
@@ -56,6 +57,11 @@ def _span(x):
     return x.data_ptr(), x.data_ptr() + (last + 1) * x.element_size()
 
 
+def _boolean(mask):
+    """Triton 3.9's interpreter widens a comparison of scalars to integers, and then refuses it as a mask."""
+    return dataclasses.replace(mask, data=mask.data.astype(bool))
+
+
 def _other(programs, program):
     return (programs != _NOBODY) & (programs != program)
 
@@ -102,15 +108,15 @@ def checked_interpreter():
 
     def checked_load(pointers, mask, *rest, **named):
         memory.access("load", program(), pointers, mask)
-        return load(pointers, mask, *rest, **named)
+        return load(pointers, _boolean(mask), *rest, **named)
 
     def checked_store(pointers, values, mask, *rest, **named):
         memory.access("store", program(), pointers, mask, values)
-        return store(pointers, values, mask, *rest, **named)
+        return store(pointers, values, _boolean(mask), *rest, **named)
 
     def checked_atomic(operation, pointers, values, mask, *rest, **named):
         memory.access("atomic", program(), pointers, mask)
-        return atomic(operation, pointers, values, mask, *rest, **named)
+        return atomic(operation, pointers, values, _boolean(mask), *rest, **named)
 
     def barrier():
         memory.barriers += 1
