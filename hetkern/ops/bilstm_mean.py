@@ -151,8 +151,11 @@ def _contiguous(*tensors: Tensor | None) -> list[Any]:
 
 def _let_dynamo_read_lstm(tracer: Any) -> None:
     """Dynamo refuses even to look at an nn.LSTM unless `allow_rnn` is set. This one is never called."""
-    with torch._dynamo.config.patch(allow_rnn=True):
-        tracer.get_local("lstm").python_type()
+    try:
+        with torch._dynamo.config.patch(allow_rnn=True):
+            tracer.get_local("lstm").python_type()
+    except NotImplementedError:  # the caller's code touched it first, and Dynamo has put a stand-in in its place
+        tracer.graph_break("an nn.LSTM is traced only with torch._dynamo.config.allow_rnn = True")
 
 
 def _check_lstm(lstm: nn.LSTM) -> None:
