@@ -1,6 +1,5 @@
 """The `hetkern` command: one file a command, which parses, prints, and imports the library only when it runs."""
 
-import atexit
 import gc
 import importlib
 import sys
@@ -37,7 +36,6 @@ class _Command(TyperCommand):
             importlib.import_module("torch")
             gc.freeze()
             gc.enable()
-            atexit.register(gc.freeze)
         return super().invoke(ctx)
 
 
