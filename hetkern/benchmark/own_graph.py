@@ -1,6 +1,5 @@
 """Both kernels on a user's own graph, beside the peers that fit in memory."""
 
-import importlib.util
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -28,6 +27,7 @@ class Settings(NamedTuple):
     width: int = 8
     dtype: torch.dtype = torch.float32
     dropout: float = 0.0
+    pyg: bool = True
     compile_pyg: bool = False
     seconds: float = 0.3
 
@@ -44,7 +44,7 @@ def _time_attention(graph: HeteroGraph, path: str, settings: Settings) -> Result
     calls = AttentionCalls(adjacency, settings.heads, settings.width, settings.dtype)
     edges, room = adjacency.num_edges, available_bytes(graph.device)
     peers: dict[str, Call | None] = {}
-    if importlib.util.find_spec("torch_geometric"):
+    if settings.pyg:
         # PyG's peak is about five [edges, features] tensors.
         fits = edges * (5 * calls.h[:1].nbytes + 32 * settings.heads + 16) < room
         for name, compiled in [("PyG", False), ("PyG compiled", True)][: 1 + settings.compile_pyg]:

@@ -1,5 +1,6 @@
 """`hetkern bench`: the kernels' speed on a user's own graph and device."""
 
+import importlib
 import os
 import warnings
 from pathlib import Path
@@ -34,7 +35,6 @@ def bench(
     """Time both kernels, forward plus backward, beside PyG where it is installed."""
     # The profiler that measures memory would log each start and stop, and a missing GPU as an error.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
-    warnings.filterwarnings("ignore", ".*torch.jit.script.* is deprecated")  # PyG calls it as it is imported
     import pandas as pd
     import torch
 
@@ -62,9 +62,8 @@ def bench(
     title = f"Forward plus backward on {describe_device(graph.device)}, {heads} heads of {width}, {dtype}"
     say(title)
     results = []
-    for result in time_kernels(
-        graph, paths, Settings(heads, width, getattr(torch, dtype), dropout, compile_pyg, seconds)
-    ):
+    settings = Settings(heads, width, getattr(torch, dtype), dropout, _pyg_loads(), compile_pyg, seconds)
+    for result in time_kernels(graph, paths, settings):
         if result.timings["hetkern"] is None:
             raise MemoryError(f"out of memory on {result.workload}; try fewer --heads or a smaller --width")
         results.append(result)
@@ -79,6 +78,17 @@ def bench(
     draw_timings(times, title, chart)
     say("")
     say(f"Wrote {table} and {chart}")
+
+
+def _pyg_loads() -> bool:
+    warnings.filterwarnings("ignore", "`torch.jit.script` is")  # PyG calls it as it is imported
+    try:
+        importlib.import_module("hetkern.pyg")
+    except ImportError as error:
+        if error.name != "torch_geometric":
+            say(f"PyG is left out. {error}")
+        return False
+    return True
 
 
 def _rows(result: "Result") -> list[list[Any]]:

@@ -4,8 +4,15 @@ import importlib.util
 
 if importlib.util.find_spec("torch_geometric") is None:
     raise ModuleNotFoundError(
-        "hetkern.pyg and hetkern.accelerate need PyTorch Geometric: pip install torch-geometric", name="torch_geometric"
+        "hetkern.pyg and hetkern.accelerate need PyTorch Geometric: pip install torch-geometric 'torch<2.16'",
+        name="torch_geometric",
     )
+try:
+    importlib.import_module("torch_geometric")
+except AttributeError as error:  # left as it is, `from hetkern import accelerate` would hide it
+    raise ImportError(
+        f"PyTorch Geometric fails to load with this torch ({error}). PyG 2.8 needs: pip install 'torch<2.16'"
+    ) from error
 
 from hetkern.pyg.add_metapaths import AddMetaPaths
 from hetkern.pyg.gat_conv import GATConv

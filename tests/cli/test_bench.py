@@ -8,6 +8,7 @@ import torch
 
 import hetkern
 from tests.cli.support import run_command
+from tests.support import ROOT, run_python
 
 
 @pytest.fixture
@@ -41,3 +42,10 @@ def test_the_libraries_print_nothing(bench, monkeypatch):
     monkeypatch.delenv("KINETO_LOG_LEVEL", raising=False)
     done = subprocess.run([sys.executable, "-m", "hetkern", *map(str, bench.args)], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_pyg_that_fails_to_load_is_left_out_with_the_reason(bench, tmp_path):
+    (tmp_path / "torch_geometric.py").write_text("import torch; torch.jit.no_such_function")
+    printed, _ = run_python("-m", "hetkern", *map(str, bench.args), cwd=tmp_path, PYTHONPATH=str(ROOT))
+    assert "PyG is left out" in printed and "no_such_function" in printed and "torch<2.16" in printed
+    assert pd.read_csv("bench.csv")["contender"].tolist() == ["hetkern", "two SpMMs", "hetkern", "nn.LSTM"]
