@@ -4,14 +4,14 @@ import importlib.util
 
 if importlib.util.find_spec("torch_geometric") is None:
     raise ModuleNotFoundError(
-        "hetkern.pyg and hetkern.accelerate need PyTorch Geometric: pip install torch-geometric 'torch<2.16'",
+        "hetkern.pyg and hetkern.accelerate need PyG. On Python 3.14, run: pip install torch-geometric 'torch<2.16'",
         name="torch_geometric",
     )
 try:
     importlib.import_module("torch_geometric")
 except AttributeError as error:  # left as it is, `from hetkern import accelerate` would hide it
     raise ImportError(
-        f"PyTorch Geometric fails to load with this torch ({error}). PyG 2.8 needs: pip install 'torch<2.16'"
+        f"PyG fails to load with this torch ({error}). PyG 2.8 needs Python 3.14 and torch<2.16"
     ) from error
 
 from hetkern.pyg.add_metapaths import AddMetaPaths
