@@ -22,6 +22,7 @@ from hetkern.kernels.attention_lanes import (
     segments,
     store_lines,
 )
+from hetkern.kernels.launch import launchable
 
 
 @triton.jit
@@ -65,7 +66,7 @@ def finish(
     tl.store(results[1] + row * H + head, d_score, ok)
 
 
-@triton.jit(do_not_specialize=["count"])
+@launchable(do_not_specialize=["count"])
 def attention_bwd_nodes_kernel(
     grad: tl.tensor,
     sums: tl.tuple,
@@ -91,7 +92,7 @@ def attention_bwd_nodes_kernel(
     tl.store(packed + pair + H, pack(tl.load(stats + pair + H, ok, 0.0), delta), ok)
 
 
-@triton.jit(do_not_specialize=["count", "threshold"])
+@launchable(do_not_specialize=["count", "threshold"])
 def attention_bwd_kernel(
     grad: tl.tensor,
     h: tl.tensor,
@@ -156,7 +157,7 @@ def attention_bwd_kernel(
     finish(results, total, head_sum(tilted * v, PARTS) - offset, row, slot, head, d, ok, H, D)
 
 
-@triton.jit(do_not_specialize=["count"])
+@launchable(do_not_specialize=["count"])
 def attention_bwd_merge_kernel(
     cuts: tl.tuple,
     results: tl.tuple,

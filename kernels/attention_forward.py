@@ -20,6 +20,7 @@ from hetkern.kernels.attention_lanes import (
     segments,
     store_lines,
 )
+from hetkern.kernels.launch import launchable
 
 
 @triton.jit
@@ -73,7 +74,7 @@ def finish(
         tl.store(stats + (row * 2 + 1) * H + head, inverse, ok)
 
 
-@triton.jit(do_not_specialize=["count", "threshold"])
+@launchable(do_not_specialize=["count", "threshold"])
 def attention_fwd_kernel(
     h: tl.tensor,
     s_src: tl.tensor,
@@ -141,7 +142,7 @@ def attention_fwd_kernel(
     finish(results, state, row, slot, head, d, ok, H, D)
 
 
-@triton.jit(do_not_specialize=["count"])
+@launchable(do_not_specialize=["count"])
 def attention_fwd_merge_kernel(
     cuts: tl.tuple,
     results: tl.tuple,

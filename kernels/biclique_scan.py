@@ -26,6 +26,7 @@ from hetkern.kernels.attention_lanes import (
     load_lines,
 )
 from hetkern.kernels.biclique_sort import count_up_to, score_of, sorted_keys, tile_of
+from hetkern.kernels.launch import launchable
 
 # One program reads a whole biclique, so it takes few, wide steps.
 PEAK = {"BLOCK": 4096, "num_warps": 16}
@@ -70,7 +71,7 @@ def _look_up(rows: Rows, tables: Any, row_scores: Tensor, h: Tensor | None, slop
     )
 
 
-@triton.jit
+@launchable()
 def biclique_peak_kernel(
     sources: tl.tensor, ptr: tl.tensor, s_src: tl.tensor, peak: tl.tensor, H: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
@@ -87,7 +88,7 @@ def biclique_peak_kernel(
     tl.store(peak + tl.program_id(0), tl.max(top))
 
 
-@triton.jit(do_not_specialize=["columns"])
+@launchable(do_not_specialize=["columns"])
 def biclique_tile_kernel(
     tiles: tl.tuple,
     keys: tl.tensor,
@@ -136,7 +137,7 @@ def biclique_tile_kernel(
                 tl.store(scores + line, score, live)
 
 
-@triton.jit(do_not_specialize=["columns"])
+@launchable(do_not_specialize=["columns"])
 def biclique_carry_kernel(
     tiles: tl.tuple,
     tables: tl.tuple,
@@ -166,7 +167,7 @@ def biclique_carry_kernel(
             done += 64
 
 
-@triton.jit(do_not_specialize=["count", "columns"])
+@launchable(do_not_specialize=["count", "columns"])
 def biclique_look_up_kernel(
     entries: tl.tuple,
     tiles: tl.tuple,

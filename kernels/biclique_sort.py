@@ -11,6 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from hetkern.graph.schedule import STRIDE, TILE, Tiles
+from hetkern.kernels.launch import launchable
 from hetkern.kernels.tiles import cdiv
 
 # Up to here all pairs are compared, which takes two launches. Buckets take six more.
@@ -77,7 +78,7 @@ def score_of(key: tl.tensor) -> tl.tensor:
     return (bits ^ ((bits >> 31) & 0x7FFFFFFF)).to(tl.float32, bitcast=True)
 
 
-@triton.jit(do_not_specialize=["columns"])
+@launchable(do_not_specialize=["columns"])
 def biclique_values_kernel(
     tiles: tl.tuple, scores: tl.tensor, values: tl.tensor, columns: tl.tensor, H: tl.constexpr, TILE: tl.constexpr
 ) -> None:
@@ -87,7 +88,7 @@ def biclique_values_kernel(
     tl.store(values + head * columns + at, ordered(tiles, scores + head, at, at < last, H), at < last)
 
 
-@triton.jit(do_not_specialize=["columns"])
+@launchable(do_not_specialize=["columns"])
 def biclique_rank_kernel(
     tiles: tl.tuple,
     values: tl.tensor,
@@ -119,7 +120,7 @@ def biclique_rank_kernel(
         tl.store(keys + place, (own.to(tl.int64) << 32) + first + mine, mine < size)
 
 
-@triton.jit(do_not_specialize=["columns", "samples"])
+@launchable(do_not_specialize=["columns", "samples"])
 def biclique_bucket_kernel(
     tiles: tl.tuple,
     scores: tl.tensor,
@@ -144,7 +145,7 @@ def biclique_bucket_kernel(
     tl.store(tickets + head * columns + at, (bucket << 32) + place, at < last)
 
 
-@triton.jit(do_not_specialize=["count"])
+@launchable(do_not_specialize=["count"])
 def biclique_group_kernel(
     keys: tl.tensor,
     tickets: tl.tensor,
@@ -162,7 +163,7 @@ def biclique_group_kernel(
     tl.store(buckets + place, ticket >> 32, at < count)
 
 
-@triton.jit(do_not_specialize=["count"])
+@launchable(do_not_specialize=["count"])
 def biclique_settle_kernel(
     grouped: tl.tensor,
     buckets: tl.tensor,

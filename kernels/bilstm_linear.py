@@ -9,6 +9,7 @@ import triton.language as tl
 
 from hetkern.backend import interpreting
 from hetkern.kernels.bilstm_scaled import TINY, product
+from hetkern.kernels.launch import launchable
 
 INTERPRETING = tl.constexpr(interpreting())
 
@@ -19,7 +20,7 @@ def weight_row(column: tl.tensor, K: tl.constexpr, KP: tl.constexpr) -> tuple[tl
     return column // KP * K + column % KP, column % KP < K
 
 
-@triton.jit(do_not_specialize=["nodes"])
+@launchable(do_not_specialize=["nodes"])
 def project_kernel(
     x: tl.tensor,  # [nodes, D]
     weights: tl.tensor,  # [2, SIDE]: W_ih, W_hh, b_ih, b_hh
@@ -53,7 +54,7 @@ def project_kernel(
     tl.store(pre + (node * 2 + side) * 4 * KP + column, tl.where(real, total, 0.0), node < nodes)
 
 
-@triton.jit(do_not_specialize=["nodes"])
+@launchable(do_not_specialize=["nodes"])
 def input_gradient_kernel(
     d_pre: tl.tensor,  # [nodes, 2, 4 KP], scaled
     scales: tl.tensor,  # [nodes, 2]
@@ -85,7 +86,7 @@ def input_gradient_kernel(
     tl.store(d_x + node * D + d, total, (node < nodes) & (d < D))
 
 
-@triton.jit(do_not_specialize=["count", "span"])
+@launchable(do_not_specialize=["count", "span"])
 def weight_gradient_kernel(
     d_gates: tl.tensor,  # [count, 2, 4 KP], scaled
     scales: tl.tensor,  # [count, 2]
@@ -136,7 +137,7 @@ def weight_gradient_kernel(
         tl.store(partial + 4 * K * D + unit + (d - D), total, real & (d == D))
 
 
-@triton.jit(do_not_specialize=["parts_ih", "parts_hh"])
+@launchable(do_not_specialize=["parts_ih", "parts_hh"])
 def sum_parts_kernel(
     partial_ih: tl.tensor,  # [parts_ih, 2, 4 K (D + 1)]
     partial_hh: tl.tensor,  # [parts_hh, 2, 4 K K]

@@ -7,6 +7,8 @@ Float16 has TF32's precision in half the bytes, but not its range. So each row o
 import triton
 import triton.language as tl
 
+from hetkern.kernels.launch import launchable
+
 TINY = tl.constexpr(1e-36)  # the least scale; its inverse is finite
 
 
@@ -42,7 +44,7 @@ def sum_slots(
     return total
 
 
-@triton.jit
+@launchable()
 def sum_runs_kernel(
     d_gates: tl.tensor,  # [slots, 2, W], scaled
     scales: tl.tensor,  # [slots, 2]
@@ -62,7 +64,7 @@ def sum_runs_kernel(
         tl.store(runs + at * W + tl.arange(0, W), total)
 
 
-@triton.jit
+@launchable()
 def sum_by_node_kernel(
     d_gates: tl.tensor,
     scales: tl.tensor,

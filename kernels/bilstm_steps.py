@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 
 from hetkern.kernels.bilstm_scaled import TINY, product
+from hetkern.kernels.launch import launchable
 
 
 @triton.jit
@@ -75,7 +76,7 @@ def node_at(neighbours: tl.tensor, at: tl.tensor, present: tl.tensor) -> tl.tens
     return at if neighbours is None else tl.load(neighbours + at, present, 0).to(tl.int64)
 
 
-@triton.jit(do_not_specialize=["rows", "slots", "nodes"])
+@launchable(do_not_specialize=["rows", "slots", "nodes"])
 def bilstm_steps_fwd_kernel(
     pre: tl.tensor,  # [nodes, 2, 4, KP]: W_ih x + b
     weights: tl.tensor,  # [2, SIDE]: W_ih, W_hh, b_ih, b_hh
@@ -122,7 +123,7 @@ def bilstm_steps_fwd_kernel(
     tl.store(out + (row * 2 + side) * K + k, mean, (row < rows) & (k < K))
 
 
-@triton.jit(do_not_specialize=["rows", "slots"])
+@launchable(do_not_specialize=["rows", "slots"])
 def bilstm_steps_bwd_kernel(
     pre: tl.tensor,
     weights: tl.tensor,

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
+from hetkern.kernels.launch import launchable
 from hetkern.kernels.tiles import (
     add_linear_gradients,
     cdiv,
@@ -22,7 +22,7 @@ from hetkern.kernels.tiles import (
 )
 
 
-@triton.jit(do_not_specialize=["nodes"])
+@launchable(do_not_specialize=["nodes"])
 def classifier_loss_fwd_kernel(
     z: tl.tensor,  # [nodes, W]
     layer: tl.tuple,  # weight [UNITS, W], bias [UNITS]: a unit for each class
@@ -61,7 +61,7 @@ def classifier_loss_fwd_kernel(
     tl.store(partial + tl.num_programs(0) + tl.program_id(0), tl.sum(count) + 1e-20)
 
 
-@triton.jit(do_not_specialize=["nodes"])
+@launchable(do_not_specialize=["nodes"])
 def classifier_loss_bwd_kernel(
     grad: tl.tensor,  # a scalar
     sums: tl.tensor,  # the loss and the number of labelled nodes; None where the loss is not a mean

@@ -10,6 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from hetkern.graph.csr import Csr
+from hetkern.kernels.launch import launchable
 from hetkern.kernels.tiles import cdiv
 
 # A part is 32 bytes for each thread of one warp.
@@ -44,7 +45,7 @@ def cover_fill(left: Csr, ranks: Tensor, bits: Tensor, items: Tensor, above: Ten
         cover_fill_kernel[(ptr.shape[0] - 1,)]((*left[:2], ranks, bits), items, above, ptr, out, *shape, **SHAPE)
 
 
-@triton.jit(do_not_specialize=["words"])
+@launchable(do_not_specialize=["words"])
 def cover_pack_kernel(
     indptr: tl.tensor, indices: tl.tensor, bits: tl.tensor, words: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
@@ -91,7 +92,7 @@ def bit_count(x: tl.tensor) -> tl.tensor:
     return ((((x + (x >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24).to(tl.int32)
 
 
-@triton.jit(do_not_specialize=["count", "parts"])
+@launchable(do_not_specialize=["count", "parts"])
 def cover_count_kernel(
     factors: tl.tuple,
     items: tl.tensor,
@@ -106,7 +107,7 @@ def cover_count_kernel(
     tl.store(counts + item * parts + part, tl.sum(bit_count(words)))
 
 
-@triton.jit(do_not_specialize=["count", "parts"])
+@launchable(do_not_specialize=["count", "parts"])
 def cover_fill_kernel(
     factors: tl.tuple,
     items: tl.tensor,

@@ -8,6 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from hetkern.kernels.draws import mix
+from hetkern.kernels.launch import launchable
 from hetkern.ops.edge_digest import EdgeList
 
 _BLOCK = 512
@@ -24,7 +25,7 @@ def _load_ids(end: tl.tensor, edge: tl.tensor, live: tl.tensor) -> tl.tensor:
     return ids
 
 
-@triton.jit(do_not_specialize=["key", "total"])
+@launchable(do_not_specialize=["key", "total"])
 def edge_digest_fwd_kernel(
     table: tl.tensor,
     summary: tl.tensor,

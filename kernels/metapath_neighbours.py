@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
 from hetkern.kernels.draws import draw, neighbour_range, shuffled, unsigned
+from hetkern.kernels.launch import launchable
 from hetkern.kernels.tiles import cdiv
 
 # Walkers in one program, unless a single seed has more.
 LANES = 32
 
 
-@triton.jit(do_not_specialize=["rows", "fanout", "walkers", "key"], do_not_specialize_on_alignment=["seeds"])
+@launchable(do_not_specialize=["rows", "fanout", "walkers", "key"], do_not_specialize_on_alignment=["seeds"])
 def metapath_neighbours_kernel(
     indptrs: tl.tuple,
     indices: tl.tuple,

@@ -16,6 +16,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from hetkern.kernels.launch import launchable
 from hetkern.kernels.tiles import add_to, cdiv, listing, new_partial, own_first_tile, own_row, padded, programs, totals
 from hetkern.ops.paths import Wiring
 
@@ -32,7 +33,7 @@ def _three(numbers: tl.tensor) -> tl.tuple:
     return tl.load(numbers), tl.load(numbers + 1), tl.load(numbers + 2)
 
 
-@triton.jit(do_not_specialize=["tables"])
+@launchable(do_not_specialize=["tables"])
 def path_scores_fwd_kernel(
     h: tl.tensor,  # [rows, H, D]
     atts: tl.tuple,  # att_src, att_dst: [paths, H, D]
@@ -65,7 +66,7 @@ def path_scores_fwd_kernel(
                         tl.store(sources + (place + row) * (H * D) + cell, rows, (row < read) & real)
 
 
-@triton.jit(do_not_specialize=["tables", "paths"])
+@launchable(do_not_specialize=["tables", "paths"])
 def path_scores_bwd_kernel(
     d_sources: tl.tensor,
     d_scores: tl.tuple,

@@ -1,13 +1,13 @@
 """Finds out whether Triton can compile and launch a kernel on this machine."""
 
 import torch
-import triton
 import triton.language as tl
 
 from hetkern.backend import device_for
+from hetkern.kernels.launch import launchable
 
 
-@triton.jit
+@launchable()
 def probe_kernel(flag: tl.tensor) -> None:
     tl.store(flag, 1)
 

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from hetkern.kernels.attention_lanes import dropout_keys, kept
+from hetkern.kernels.launch import launchable
 
 
 @triton.jit
@@ -23,7 +24,7 @@ def _block(matrix: tl.tensor, row: tl.tensor, column: tl.tensor, rows: tl.tensor
     return tl.load(matrix + row * COLUMNS + column, (row < rows) & (column < COLUMNS), 0.0).to(tl.float32)
 
 
-@triton.jit(do_not_specialize=["copies", "bags", "rows"])
+@launchable(do_not_specialize=["copies", "bags", "rows"])
 def sum_bags_kernel(
     indptr: tl.tensor,
     entries: tl.tuple,  # each entry's row of the table, value and bag; None to add up the table's own rows
@@ -63,7 +64,7 @@ def sum_bags_kernel(
     tl.store(out + (copy.to(tl.int64) * bags + bag) * W + column, result, column < W)
 
 
-@triton.jit(do_not_specialize=["copies", "nodes"])
+@launchable(do_not_specialize=["copies", "nodes"])
 def project_fwd_kernel(
     x: tl.tensor,  # [nodes, F]
     weight: tl.tensor,  # [copies, F, W]
@@ -97,7 +98,7 @@ def project_fwd_kernel(
     )
 
 
-@triton.jit(do_not_specialize=["copies", "nodes", "span"])
+@launchable(do_not_specialize=["copies", "nodes", "span"])
 def project_weight_kernel(
     grad: tl.tensor,  # [copies, nodes, W]
     x: tl.tensor,
@@ -137,7 +138,7 @@ def project_weight_kernel(
     tl.store(partial + copy * W + column, tl.sum(d_bias, 0, keep_dims=True), (column < W) & (tile == 0))
 
 
-@triton.jit(do_not_specialize=["copies", "nodes"])
+@launchable(do_not_specialize=["copies", "nodes"])
 def project_input_kernel(
     grad: tl.tensor,
     weight: tl.tensor,

@@ -7,6 +7,7 @@ of the output, and its type's first path and the one after its last. W is the wi
 import triton
 import triton.language as tl
 
+from hetkern.kernels.launch import launchable
 from hetkern.kernels.tiles import (
     add_linear_gradients,
     add_to,
@@ -52,7 +53,7 @@ def _tanh(x: tl.tensor) -> tl.tensor:
     return 1 - 2 / (tl.exp2(x * 2.8853900817779268) + 1)
 
 
-@triton.jit(do_not_specialize=["paths"])
+@launchable(do_not_specialize=["paths"])
 def semantic_sums_kernel(
     inputs: tl.tuple,  # messages [rows, W], and bias [paths, W] or None
     scorer: tl.tuple,  # weight [UNITS, W], bias [UNITS], query [UNITS]
@@ -88,7 +89,7 @@ def semantic_sums_kernel(
         before += tl.cdiv(nodes, ROWS)
 
 
-@triton.jit(do_not_specialize=["paths"])
+@launchable(do_not_specialize=["paths"])
 def semantic_combine_kernel(
     inputs: tl.tuple,
     sums: tl.tensor,  # [paths]: the sums of the scores, or None where beta is given
@@ -126,7 +127,7 @@ def semantic_combine_kernel(
         before, start = before + tl.cdiv(nodes, ROWS), end
 
 
-@triton.jit(do_not_specialize=["paths"])
+@launchable(do_not_specialize=["paths"])
 def semantic_bwd_kernel(
     grad: tl.tensor,  # [nodes of all types, W]
     d_betas: tl.tuple,  # two [paths], which add up to beta's gradient

@@ -6,6 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from hetkern.kernels.draws import below, draw, neighbour_range, unsigned
+from hetkern.kernels.launch import launchable
 
 # A walk waits on memory at every move, so small programs that end early and many at once serve it best.
 WALKERS = 32
@@ -13,7 +14,7 @@ WALKERS = 32
 RANKED = 128
 
 
-@triton.jit(do_not_specialize=["rows", "length", "key"])
+@launchable(do_not_specialize=["rows", "length", "key"])
 def uniform_walks_kernel(
     indptr: tl.tensor,
     indices: tl.tensor,
@@ -37,7 +38,7 @@ def uniform_walks_kernel(
         move += 1
 
 
-@triton.jit(do_not_specialize=["rows", "types", "visits", "max_moves", "threshold", "key"])
+@launchable(do_not_specialize=["rows", "types", "visits", "max_moves", "threshold", "key"])
 def restart_walks_kernel(
     indptr: tl.tensor,
     indices: tl.tensor,
@@ -78,7 +79,7 @@ def restart_walks_kernel(
         room, recorded, move = room - taken, recorded + records, move + 1
 
 
-@triton.jit(do_not_specialize=["rows", "types", "visits", "width"])
+@launchable(do_not_specialize=["rows", "types", "visits", "width"])
 def most_visited_kernel(
     visited: tl.tensor,
     bounds: tl.tensor,

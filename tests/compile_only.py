@@ -2,7 +2,7 @@
 
 Every module in `tests/launches` has a `launch()` that calls its op's Triton launchers on CPU tensors.
 `python -m tests.compile_only ARCH [MODULE...]` compiles those launches in place of running them, prints each
-kernel's resources, and fails if one needs more shared memory than the card has.
+kernel's resources, and fails if Triton warns or a kernel needs more shared memory than the card has.
 """
 
 import importlib
@@ -10,6 +10,7 @@ import pkgutil
 import subprocess
 import sys
 import tempfile
+import warnings
 
 import triton
 from triton.backends.compiler import GPUTarget
@@ -48,7 +49,9 @@ def main(arch, names):
     run = JITFunction.run
 
     def compile_instead(self, *args, grid, warmup, **kwargs):
-        kernel = run(self, *args, grid=grid, warmup=True, **kwargs)
+        assert "enable_fp_fusion" in kwargs, f"{self.__name__} lacks @launchable"
+        with warnings.catch_warnings(action="error", category=UserWarning):
+            kernel = run(self, *args, grid=grid, warmup=True, **kwargs)
         print(self.__name__, resources(kernel))
         assert kernel.metadata.shared <= SHARED_MEMORY[arch], f"{self.__name__} does not fit sm_{arch}"
         return kernel
